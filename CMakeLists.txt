@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.24)
+project(fastgen LANGUAGES CXX)
+
+set(FASTGEN_PADDLE_DIR "" CACHE PATH "Paddle's package folder; empty builds the array binding alone")
+set(FASTGEN_PADDLE_CXX11_ABI 1 CACHE STRING "The libstdc++ ABI that Paddle was built with")
+set(FASTGEN_OUTPUT_DIR "${CMAKE_BINARY_DIR}/native" CACHE PATH "Where the libraries go")
+option(FASTGEN_WERROR "Treat warnings as errors" OFF)
+option(FASTGEN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${FASTGEN_OUTPUT_DIR}")
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+
+# Every back end must round alike, so nothing is fused unless a kernel asks for it.
+add_library(fastgen_options INTERFACE)
+target_include_directories(fastgen_options INTERFACE custom_ops)
+target_compile_definitions(fastgen_options INTERFACE _GLIBCXX_USE_CXX11_ABI=${FASTGEN_PADDLE_CXX11_ABI})
+set(cxx_options -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+if(FASTGEN_WERROR)
+  list(APPEND cxx_options -Werror)
+endif()
+if(FASTGEN_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  list(APPEND cxx_options ${sanitizers} -O1 -g1)
+  target_link_options(fastgen_options INTERFACE ${sanitizers})
+endif()
+target_compile_options(fastgen_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
+
+# The schemas, the checks and the CPU back end. Both bindings and the other back ends link to it.
+file(GLOB core_sources CONFIGURE_DEPENDS custom_ops/core/*.cc custom_ops/ops/*.cc)
+add_library(fastgen SHARED ${core_sources})
+find_package(Threads REQUIRED)
+target_link_libraries(fastgen PUBLIC fastgen_options PRIVATE Threads::Threads)
+
+add_subdirectory(custom_ops/backends/cpu)
+add_subdirectory(custom_ops/bindings)

@@ -1,0 +1,158 @@
+#include "core/validate.h"
+
+#include <algorithm>
+
+namespace fastgen {
+namespace {
+
+bool is_input(const Field& field, void* op) {
+  return field.has_tensor() && field.role != Role::kOut && field.tensor(op).present();
+}
+
+const char* name_of(DType dtype) { return kDTypeNames[static_cast<int>(dtype)]; }
+
+std::string type_names(unsigned allowed) {
+  std::string text;
+  for (int dtype = 0; allowed >> dtype; ++dtype) {
+    if (!(allowed >> dtype & 1)) continue;
+    if (!text.empty()) text += allowed >> (dtype + 1) ? ", " : " or ";
+    text += kDTypeNames[dtype];
+  }
+  return text;
+}
+
+std::string shape_text(const Tensor& tensor) {
+  std::string text;
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    text += (axis ? ", " : "") + std::to_string(tensor.shape[axis]);
+  }
+  return "[" + text + "]";
+}
+
+[[noreturn]] void fail_shape(const Schema& schema, const Field& field, const Tensor& tensor,
+                             Dims dims) {
+  std::string text;
+  for (const Axis& axis : field.axes) {
+    if (!text.empty()) text += ", ";
+    if (axis.name < 0) {
+      text += axis.name == Axis::kAny ? "any" : std::to_string(axis.length);
+      continue;
+    }
+    text += (axis.at_least ? "at least " : "") + schema.dim_names[axis.name];
+    if (dims.at(axis.name) != Dims::kUnknown) text += "=" + std::to_string(dims.at(axis.name));
+  }
+  fail(schema.name, "%s must have shape [%s], got %s", field.name, text.c_str(),
+       shape_text(tensor).c_str());
+}
+
+bool rank_fits(const Field& field, const Tensor& tensor) {
+  if (tensor.rank == static_cast<int>(field.axes.size())) return true;
+  if (field.axes.size() != 1) return false;
+  if (tensor.rank == 0) return field.axes[0].name == Axis::kFixed;
+  return tensor.rank == 2 && tensor.shape[1] == 1;
+}
+
+// Names the lengths that `tensor` is the first to give.
+void bind_dims(const Field& field, const Tensor& tensor, Dims& dims) {
+  for (size_t index = 0; index < field.axes.size(); ++index) {
+    const Axis& axis = field.axes[index];
+    if (axis.name >= 0 && !axis.at_least && dims.at(axis.name) == Dims::kUnknown) {
+      dims.at(axis.name) = tensor.dim(index);
+    }
+  }
+}
+
+int64_t length_of(const Axis& axis, Dims& dims) {
+  if (axis.name == Axis::kAny) return Dims::kUnknown;
+  return axis.name == Axis::kFixed ? axis.length : dims.at(axis.name);
+}
+
+bool lengths_fit(const Field& field, const Tensor& tensor, Dims& dims) {
+  for (size_t index = 0; index < field.axes.size(); ++index) {
+    const int64_t wanted = length_of(field.axes[index], dims), given = tensor.dim(index);
+    if (wanted == Dims::kUnknown || given == Dims::kUnknown) continue;
+    if (field.axes[index].at_least ? given < wanted : given != wanted) return false;
+  }
+  return true;
+}
+
+const Field* first_of_variable(const Schema& schema, char variable, void* op) {
+  for (const Field& field : schema.fields) {
+    if (variable && field.type.variable == variable && is_input(field, op)) return &field;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void set_shape(const Schema& schema, const Field& field, void* op, const int64_t* shape, int rank) {
+  if (rank > kMaxRank) {
+    fail(schema.name, "%s must have %zu dimensions, got %d", field.name, field.axes.size(), rank);
+  }
+  Tensor& tensor = field.tensor(op);
+  tensor.rank = rank;
+  std::copy_n(shape, rank, tensor.shape);
+}
+
+void infer_dtypes(const Schema& schema, void* op) {
+  for (const Field& field : schema.fields) {
+    if (field.role != Role::kOut && !is_input(field, op)) continue;
+    DType& dtype = field.tensor(op).dtype;
+    const Field* first = first_of_variable(schema, field.type.variable, op);
+    if (field.role == Role::kOut) {
+      dtype = first ? first->tensor(op).dtype : DType(__builtin_ctz(field.type.allowed));
+    } else if (first && first->tensor(op).dtype != dtype) {
+      fail(schema.name, "%s must have the dtype of %s, %s, got %s", field.name, first->name,
+           name_of(first->tensor(op).dtype), name_of(dtype));
+    } else if (!(field.type.allowed & type_bit(dtype))) {
+      fail(schema.name, "%s must be %s, got %s", field.name, type_names(field.type.allowed).c_str(),
+           name_of(dtype));
+    }
+  }
+}
+
+void infer_shapes(const Schema& schema, void* op) {
+  Dims dims(schema.dim_names);
+  for (const Field& field : schema.fields) {
+    if (!is_input(field, op)) continue;
+    if (!rank_fits(field, field.tensor(op))) fail_shape(schema, field, field.tensor(op), dims);
+    bind_dims(field, field.tensor(op), dims);
+  }
+  schema.derive(op, dims);
+  for (const Field& field : schema.fields) {
+    if (field.role == Role::kOut) {
+      Tensor& tensor = field.tensor(op);
+      tensor.rank = 0;
+      for (const Axis& axis : field.axes) tensor.shape[tensor.rank++] = length_of(axis, dims);
+    } else if (is_input(field, op) && !lengths_fit(field, field.tensor(op), dims)) {
+      fail_shape(schema, field, field.tensor(op), dims);
+    }
+  }
+}
+
+void validate(const Schema& schema, void* op) {
+  for (const Field& field : schema.fields) {
+    if (field.has_tensor() && field.role != Role::kOut && !field.is_optional &&
+        !field.tensor(op).present()) {
+      fail(schema.name, "%s must be a tensor, got None", field.name);
+    }
+  }
+  infer_dtypes(schema, op);
+  infer_shapes(schema, op);
+  schema.check(op);
+}
+
+void check_output(const Schema& schema, const Field& field, const Tensor& expected,
+                  const Tensor& given) {
+  if (!given.present() && expected.size() == 0) return;
+  if (given.present() && given.dtype == expected.dtype && given.rank == expected.rank &&
+      std::equal(given.shape, given.shape + given.rank, expected.shape)) {
+    return;
+  }
+  const std::string came =
+      given.present() ? std::string(name_of(given.dtype)) + " " + shape_text(given) : "None";
+  fail(schema.name, "output %s must be %s %s, got %s", field.name, name_of(expected.dtype),
+       shape_text(expected).c_str(), came.c_str());
+}
+
+}  // namespace fastgen

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "bindings/arguments.h"
+
+namespace fastgen {
+
+// Runs an op on another library's arrays, and returns its outputs. `stream` is an integer handle,
+// or None for the library's current stream.
+py::list call_with_arrays(const PyOp& py_op, const py::dict& given, py::handle out,
+                          py::handle library, py::handle stream);
+
+}  // namespace fastgen

@@ -1,0 +1,82 @@
+// The Python module fastgen._native.arrays. It links no framework.
+#include "backends/cpu/thread_pool.h"
+#include "bindings/array_call.h"
+#include "core/backend.h"
+#include "ops/schemas.h"
+
+namespace fastgen {
+namespace {
+
+py::object default_of(const Schema& schema, const Field& field) {
+  OpStorage op;
+  schema.construct(&op);
+  switch (field.scalar) {
+    case Scalar::kInt:
+      return py::int_(field.value<int64_t>(&op));
+    case Scalar::kFloat:
+      return py::float_(field.value<float>(&op));
+    case Scalar::kBool:
+      return py::bool_(field.value<bool>(&op));
+    default:
+      return py::none();
+  }
+}
+
+py::list describe_fields(const PyOp& op) {
+  using namespace py::literals;
+  const char* const roles[] = {"in", "inout", "out"};
+  py::list fields;
+  for (const Field& field : op.schema.fields) {
+    fields.append(py::dict("name"_a = field.name, "role"_a = roles[static_cast<int>(field.role)],
+                           "tensor"_a = field.has_tensor(), "optional"_a = field.is_optional,
+                           "host"_a = field.on_host, "default"_a = default_of(op.schema, field)));
+  }
+  return fields;
+}
+
+py::list describe_backends() {
+  using namespace py::literals;
+  py::list backends;
+  for (const Backend* backend : registered_backends()) {
+    py::list ops;
+    for (size_t index = 0; index < backend->table.count; ++index) {
+      ops.append(backend->table.kernels[index].op);
+    }
+    backends.append(py::dict("name"_a = backend->name, "ops"_a = ops,
+                             "device"_a = kDeviceNames[static_cast<int>(backend->device)],
+                             "unavailable"_a = backend->unavailable,
+                             "active"_a = backend == backend_for(backend->device)));
+  }
+  return backends;
+}
+
+// An empty name stands for the defaults.
+std::string force_backend_named(const std::string& name) {
+  const Backend* chosen = nullptr;
+  for (const Backend* backend : registered_backends()) {
+    if (backend->name == name) chosen = backend;
+  }
+  if (!chosen && !name.empty()) throw py::value_error("no back end is named " + name);
+  const Backend* earlier = force_backend(chosen);
+  return earlier ? earlier->name : "";
+}
+
+}  // namespace
+}  // namespace fastgen
+
+PYBIND11_MODULE(arrays, module) {
+  using namespace fastgen;
+  py::class_<PyOp>(module, "Op")
+      .def("fields", &describe_fields)
+      .def("call", &call_with_arrays)
+      .def("paddle_arguments", &paddle_arguments);
+  py::dict ops;
+  for (const Schema& schema : all_schemas()) ops[schema.name] = PyOp(schema);
+  module.attr("ops") = ops;
+  module.def("backends", &describe_backends);
+  module.def("force_backend", &force_backend_named);
+  module.def("thread_count", &cpu::thread_count);
+  module.def("set_default_threads", &cpu::set_default_threads);
+  module.def("limit_threads", &cpu::limit_threads);
+  module.attr("MAX_THREADS") = cpu::kMaxThreads;
+}

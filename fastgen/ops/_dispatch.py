@@ -1,0 +1,71 @@
+"""Sends an op call to the binding that suits its arrays."""
+
+from typing import Any, Protocol
+
+from fastgen.ops._array_libraries import Array, ArrayLibrary, library_for
+from fastgen.ops._runtime import native
+
+Arguments = dict[str, Any]
+Outputs = tuple[Array | None, ...]
+
+
+class Binding(Protocol):
+    def run(
+        self, op: "Op", arguments: Arguments, out: Outputs | None, stream: Any
+    ) -> list[Array]: ...
+
+    def fresh_seeds(self, like: Array) -> Array:
+        """An int64 seed for each row of `like`, on its device."""
+
+
+class _ArrayBinding:
+    def __init__(self, library: ArrayLibrary) -> None:
+        self._library = library
+
+    def run(self, op: "Op", arguments: Arguments, out: Outputs | None, stream: Any) -> list[Array]:
+        return op.native.call(arguments, out, self._library, stream)
+
+    def fresh_seeds(self, like: Array) -> Array:
+        return self._library.fresh_seeds(like.shape[0] if like.shape else 1, like)
+
+
+_bindings: dict[type, Binding] = {}
+
+
+class Op:
+    """A compiled op, called with its fields by name. It returns the outputs in field order."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.native = native.ops[name]
+        self.fields = self.native.fields()
+        self.output_count = sum(field["role"] == "out" for field in self.fields)
+        self.lead = next(f["name"] for f in self.fields if f["tensor"] and not f["host"])
+
+    def __call__(self, **arguments: Any) -> list[Array]:
+        return self.binding(arguments).run(self, arguments, None, None)
+
+    def run(
+        self, arguments: Arguments, out: Outputs | None = None, stream: Any = None
+    ) -> list[Array]:
+        return self.binding(arguments).run(self, arguments, out, stream)
+
+    def binding(self, arguments: Arguments) -> Binding:
+        lead = arguments.get(self.lead)
+        return _bindings.get(type(lead)) or self._new_binding(lead)
+
+    def _new_binding(self, lead: object) -> Binding:
+        binding: Binding
+        if any(base.__module__.startswith("paddle") for base in type(lead).__mro__):
+            from fastgen.ops._paddle import PaddleBinding
+
+            binding = PaddleBinding()
+        elif library := library_for(lead):
+            binding = _ArrayBinding(library)
+        else:
+            raise TypeError(
+                f"{self.name}: {self.lead} must be a Paddle tensor or a NumPy, PyTorch or CuPy "
+                f"array, got {type(lead).__name__}"
+            )
+        _bindings[type(lead)] = binding
+        return binding

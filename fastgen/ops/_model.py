@@ -1,0 +1,16 @@
+"""The ops that models are built from, called with the fields in custom_ops/ops/<name>.h.
+
+They are private so that weight and cache layouts can change with the kernels.
+"""
+
+from fastgen.ops._dispatch import Op
+
+activation = Op("activation")
+embedding = Op("embedding")
+gather_tokens = Op("gather_tokens")
+layer_norm = Op("layer_norm")
+linear = Op("linear")
+pack_weight = Op("pack_weight")
+paged_attention = Op("paged_attention")
+rms_norm = Op("rms_norm")
+rotary_embedding = Op("rotary_embedding")

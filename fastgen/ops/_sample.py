@@ -1,0 +1,120 @@
+"""The sampler. docs/sampler.md gives its arithmetic."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from fastgen.ops._array_libraries import Array
+from fastgen.ops._dispatch import Op
+
+_sample = Op("sample")
+_process_logits = Op("process_logits")
+
+
+class Status(IntEnum):
+    """Why a row has no token."""
+
+    OK = 0
+    NAN = 1  # a logit is NaN
+    NO_TOKEN = 2  # every logit is -inf, or banned
+    BAD_SETTING = 3  # a setting, a length or the slot is out of range
+
+
+class SampleOutput(NamedTuple):
+    tokens: Array  # int64 [B]; -1 where status is not OK
+    status: Array  # int32 [B]
+    logprobs: Array | None = None  # float32 [B]
+    top_ids: Array | None = None  # int64 [B, top_logprobs], best first
+    top_logprobs: Array | None = None  # float32 [B, top_logprobs]
+
+
+class ProcessedLogits(NamedTuple):
+    logits: Array  # float32 [B, V]
+    status: Array  # int32 [B]
+
+
+def sample(
+    logits: Array,
+    *,
+    seed: int | Array | None = None,
+    position: int | Array = 0,
+    temperature: float | Array = 1.0,
+    top_k: int | Array = 0,
+    top_p: float | Array = 1.0,
+    min_p: float | Array = 0.0,
+    history: Array | None = None,
+    history_len: int | Array | None = None,
+    prompt_len: int | Array = 0,
+    repetition_penalty: float | Array = 1.0,
+    frequency_penalty: float | Array = 0.0,
+    presence_penalty: float | Array = 0.0,
+    logprobs: bool = False,
+    top_logprobs: int = 0,
+    out: SampleOutput | None = None,
+    workspace: Array | None = None,
+    stream: Any = None,
+    **settings: Any,
+) -> SampleOutput:
+    """Draw one token from each row of `logits`, which is left unchanged.
+
+    The same logits, settings, seed and position give the same token on every back end, in any row
+    of any batch. Each setting is a Python scalar or a [B] tensor (float32 or int64). A row that
+    cannot be sampled gets a `Status`, and leaves the others unharmed.
+
+    Args:
+        logits: float32, float16 or bfloat16 [B, V].
+        seed: a scalar gives every row the same noise; None draws a fresh seed for each row.
+        position: the index of the output token.
+        temperature, top_k, top_p, min_p: applied in this order. `temperature=0`, `top_k=1` and
+            `top_p=0` are greedy, and `top_k <= 0` is off.
+        history: int64 [B, H], the prompt and then the output; negative ids are padding.
+        history_len, prompt_len: how much of `history` counts (None is all), and its prompt part.
+        repetition_penalty: applied once to each token of the prompt and the output.
+        frequency_penalty, presence_penalty: applied to the tokens of the output.
+        logprobs: return each token's log-probability, from before penalties and filters.
+        top_logprobs: likewise return this many of the best ids and their log-probabilities.
+        out, workspace, stream: for callers that own their memory and streams.
+        **settings: typical_p, epsilon_cutoff, eta_cutoff, bias_ids, bias_values, banned_ids,
+            banned_sequences, allowed_mask, min_tokens, end_ids, no_repeat_ngram_size,
+            penalty_window, penalize_prompt, vocab_size, slots and lookahead; see docs/sampler.md.
+    """
+    arguments = {
+        "logits": logits,
+        "seed": seed,
+        "position": position,
+        "temperature": temperature,
+        "top_k": top_k,
+        "top_p": top_p,
+        "min_p": min_p,
+        "history": history,
+        "history_len": history_len,
+        "prompt_len": prompt_len,
+        "repetition_penalty": repetition_penalty,
+        "frequency_penalty": frequency_penalty,
+        "presence_penalty": presence_penalty,
+        "logprobs": logprobs,
+        "top_logprobs": top_logprobs,
+        "workspace": workspace,
+        **settings,
+    }
+    binding = _sample.binding(arguments)
+    if seed is None:
+        if settings.get("slots") is not None:
+            raise ValueError("sample: seed must be given with slots, got None")
+        arguments["seed"] = binding.fresh_seeds(logits)
+    if out is not None and not isinstance(out, SampleOutput):
+        raise TypeError(f"sample: out must be a SampleOutput, got {type(out).__name__}")
+    tokens, status, chosen, top_ids, top_values = binding.run(_sample, arguments, out, stream)
+    if not top_logprobs:
+        top_ids = top_values = None
+    return SampleOutput(tokens, status, chosen if logprobs else None, top_ids, top_values)
+
+
+def process_logits(
+    logits: Array, *, out: ProcessedLogits | None = None, stream: Any = None, **settings: Any
+) -> ProcessedLogits:
+    """Do all that `sample` does before the draw, for beam search or a sampler of your own.
+
+    It takes the settings of `sample`, except `seed`, `logprobs` and `top_logprobs`. The result is
+    float32, divided by the temperature, with -inf for every token that was removed.
+    """
+    return ProcessedLogits(*_process_logits.run({"logits": logits, **settings}, out, stream))

@@ -1,0 +1,99 @@
+"""Turns generated ids into text as they arrive."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Sequence
+
+from fastgen.text.tokenizer import Tokenizer
+
+_LONGEST_PARTIAL_CHARACTER = 3  # bytes, and so at most that many tokens
+
+
+class TextStream:
+    """The text that follows a prompt, up to its first stop string.
+
+    Text is released once no later token can change it: the bytes of an unfinished character wait,
+    and so does anything that may be the start of a stop string. The work for a token does not
+    depend on how many came before it.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        prompt_ids: Sequence[int],
+        stop: str | Sequence[str] = (),
+        skip_special_tokens: bool = False,
+    ) -> None:
+        self._stops = (stop,) if isinstance(stop, str) else tuple(stop)
+        if "" in self._stops:
+            raise ValueError("a stop string must not be empty")
+        self._tokenizer = tokenizer
+        self._skip_special_tokens = skip_special_tokens
+        self._opens_text = not any(self._shows(token_id) for token_id in reversed(prompt_ids))
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        # A prompt of ids may end inside a character that the output completes.
+        tail = prompt_ids[-_LONGEST_PARTIAL_CHARACTER:]
+        self._utf8.decode(b"".join(map(tokenizer.token_bytes, tail)))
+        self._released: list[str] = []
+        self._held = ""
+        self.stop_string: str | None = None
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a stop string has appeared. Later tokens add nothing."""
+        return self.stop_string is not None
+
+    @property
+    def text(self) -> str:
+        """All the text released so far."""
+        return "".join(self._released)
+
+    def add(self, token_id: int, can_stop: bool = True) -> str:
+        """Returns the newly final text.
+
+        With `can_stop` false, a stop string that ends in this token is ordinary text.
+        """
+        if self.stopped or not self._shows(token_id):
+            return ""
+        data = self._tokenizer.token_bytes(token_id, opens_text=self._opens_text)
+        self._opens_text = False
+        return self._release(self._utf8.decode(data), can_stop, last=False)
+
+    def finish(self) -> str:
+        """Returns what was held back. An unfinished character becomes U+FFFD."""
+        if self.stopped:
+            return ""
+        return self._release(self._utf8.decode(b"", final=True), can_stop=True, last=True)
+
+    def _shows(self, token_id: int) -> bool:
+        return self._tokenizer.shows(token_id, self._skip_special_tokens)
+
+    def _release(self, new: str, can_stop: bool, last: bool) -> str:
+        text = self._held + new
+        if can_stop and (match := self._first_stop(text)):
+            end, self.stop_string = match
+        elif last:
+            end = len(text)
+        else:
+            end = min((_start_of_partial(text, stop) for stop in self._stops), default=len(text))
+        self._released.append(text[:end])
+        self._held = text[end:]
+        return text[:end]
+
+    def _first_stop(self, text: str) -> tuple[int, str] | None:
+        """The stop string that is complete first, so that token boundaries make no difference."""
+        matches = []
+        for stop in self._stops:
+            start = text.find(stop, max(0, len(self._held) - len(stop) + 1))
+            if start >= 0:
+                matches.append((start + len(stop), start, stop))
+        return min(matches)[1:] if matches else None
+
+
+def _start_of_partial(text: str, stop: str) -> int:
+    """Where the longest end of `text` that could grow into `stop` begins."""
+    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+    while start >= 0 and not stop.startswith(text[start:]):
+        start = text.find(stop[0], start + 1)
+    return start if start >= 0 else len(text)

@@ -1,0 +1,143 @@
+"""Loading a tokenizer, and what the rest of the package asks of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fastgen.text.chat import TEMPLATE_FILES, ChatTemplate, Messages
+from fastgen.text.vocabularies import HuggingFaceVocabulary, TiktokenVocabulary, Vocabulary
+
+_TOKENIZER_FILE = "tokenizer.json"
+
+
+class Tokenizer:
+    """Encodes and decodes text. Safe to share between threads.
+
+    Ids that have no token, such as the virtual tokens of prompt tuning, stand for no text.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, chat_template: ChatTemplate | None = None) -> None:
+        self._vocabulary = vocabulary
+        self.chat_template = chat_template
+
+    @property
+    def vocab_size(self) -> int:
+        """The largest id plus one."""
+        return self._vocabulary.size
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        """Special tokens written in the text always become their ids.
+
+        `add_special_tokens` decides on those that the model wants around a text, such as `<s>`.
+        """
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a string, not {type(text).__name__}")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"the text is not valid Unicode: character {error.start} is the lone surrogate "
+                f"U+{ord(text[error.start]):04X}"
+            ) from None
+        return self._vocabulary.encode(text, add_special_tokens)
+
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
+        """Bytes that are not valid UTF-8 become U+FFFD."""
+        shown = (token_id for token_id in ids if self.shows(token_id, skip_special_tokens))
+        pieces = (self.token_bytes(token_id, index == 0) for index, token_id in enumerate(shown))
+        return b"".join(pieces).decode(errors="replace")
+
+    def token(self, token_id: int) -> str:
+        """The vocabulary's own spelling, such as `Ġthe`; empty if the id has no token."""
+        return self._vocabulary.token(int(token_id))
+
+    def token_bytes(self, token_id: int, opens_text: bool = False) -> bytes:
+        """What the token adds to a text, which may be part of a character.
+
+        SentencePiece puts a space before a text; the token that `opens_text` loses it again.
+        """
+        return self._vocabulary.token_bytes(int(token_id), opens_text)
+
+    def shows(self, token_id: int, skip_special_tokens: bool = False) -> bool:
+        """Whether the id takes part in decoded text."""
+        skipped = skip_special_tokens and token_id in self._vocabulary.special_ids
+        return not skipped and self.token(token_id) != ""
+
+    def render_chat(
+        self, messages: Messages, add_generation_prompt: bool = True, **variables: Any
+    ) -> str:
+        """The conversation as the model expects it; encode it with `add_special_tokens=False`.
+
+        `variables`, such as `tools` or `enable_thinking`, are passed to the template.
+        """
+        if self.chat_template is None:
+            raise ValueError(
+                "the model has no chat template in chat_template.jinja or tokenizer_config.json; "
+                "use an instruction-tuned model, or give a plain prompt"
+            )
+        return self.chat_template.render(messages, add_generation_prompt, **variables)
+
+
+def load_tokenizer(
+    source: Any, revision: str | None = None, model_folder: Path | None = None
+) -> Tokenizer:
+    """Loads a folder, tokenizer.json file, hub name, `tokenizers.Tokenizer` or tiktoken `Encoding`.
+
+    The chat template of `model_folder` serves where the source has none.
+    """
+    if isinstance(source, Tokenizer):
+        return source
+    template = None
+    if isinstance(source, str | os.PathLike):
+        path = _locate(source, revision)
+        vocabulary = _read_vocabulary(path)
+        template = ChatTemplate.from_folder(path.parent)
+    else:
+        vocabulary = _adopt(source)
+    if template is None and model_folder is not None:
+        template = ChatTemplate.from_folder(model_folder)
+    return Tokenizer(vocabulary, template)
+
+
+def _locate(source: str | os.PathLike[str], revision: str | None) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    folder = path if path.is_dir() else _download(os.fspath(source), revision)
+    if not (folder / _TOKENIZER_FILE).is_file():
+        raise FileNotFoundError(f"{os.fspath(source)} has no {_TOKENIZER_FILE}")
+    return folder / _TOKENIZER_FILE
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    files = [_TOKENIZER_FILE, *TEMPLATE_FILES]
+    return Path(snapshot_download(name, revision=revision, allow_patterns=files))
+
+
+def _read_vocabulary(path: Path) -> Vocabulary:
+    import tokenizers
+
+    try:
+        return HuggingFaceVocabulary(tokenizers.Tokenizer.from_file(str(path)))
+    except Exception as error:  # The library raises the base class.
+        raise ValueError(f"cannot read the tokenizer in {path}: {error}") from error
+
+
+def _adopt(source: Any) -> Vocabulary:
+    if hasattr(source, "decode_single_token_bytes"):
+        return TiktokenVocabulary(source)
+
+    import tokenizers
+
+    if isinstance(source, tokenizers.Tokenizer):
+        # A copy, so that the caller's truncation and padding stay as they are.
+        return HuggingFaceVocabulary(tokenizers.Tokenizer.from_str(source.to_str()))
+    raise TypeError(
+        "tokenizer must be a folder, a hub name, a tokenizers.Tokenizer or a tiktoken Encoding, "
+        f"not {type(source).__name__}"
+    )

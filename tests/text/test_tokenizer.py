@@ -1,0 +1,136 @@
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+import tokenizers
+from huggingface_hub import hf_hub_download
+
+from fastgen.text.tokenizer import load_tokenizer
+
+TEXTS = ["", "ab ab", " a", "  two  spaces ", "naïve 你好 🦙‍🔥\r\n\ttab", "a . b , it 's"]
+
+
+def from_spec(spec):
+    return tokenizers.Tokenizer.from_str(json.dumps(spec))
+
+
+def library_decode(source, ids):
+    ready = source.compile() if hasattr(source, "compile") else source
+    return ready.decode(ids, skip_special_tokens=False)
+
+
+@pytest.fixture(scope="module")
+def smol_file():
+    return hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json")
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_text_survives(tokenizer, text):
+    assert tokenizer.decode(tokenizer.encode(text), skip_special_tokens=True) == text
+
+
+def test_random_ids_decode_as_in_the_library(byte_level, smol_file):
+    source = tokenizers.Tokenizer.from_file(smol_file)
+    ids = random.Random(0).choices([*range(byte_level.vocab_size), *list(range(300)) * 100], k=5000)
+    assert byte_level.decode(ids) == library_decode(source, ids)
+
+
+@pytest.mark.parametrize(
+    "decoder",
+    [
+        "unchanged",
+        {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"},
+        {"type": "WordPiece", "prefix": "▁", "cleanup": False},
+        None,
+    ],
+)
+def test_other_decoders_agree_with_the_library(sentencepiece_spec, decoder):
+    if decoder != "unchanged":
+        sentencepiece_spec["decoder"] = decoder
+    source = from_spec(sentencepiece_spec)
+    ours, rng = load_tokenizer(source), random.Random(1)
+    for _ in range(50):
+        ids = rng.choices([1, 3 + ord(" "), 3 + ord("\n"), *range(259, 266)], k=4)
+        assert ours.decode(ids) == library_decode(source, ids)
+
+
+def test_token_bytes(byte_level, sentencepiece, tiktokens):
+    assert (byte_level.token(260), byte_level.token_bytes(260)) == ("Ġthe", b" the")
+    assert b"".join(map(byte_level.token_bytes, byte_level.encode("🦙"))) == "🦙".encode()
+    ids = sentencepiece.encode("ab é")
+    assert list(map(sentencepiece.token_bytes, ids)) == [b"<s>", b" ab", b" ", b"\xc3", b"\xa9"]
+    assert (tiktokens.token(261), tiktokens.token_bytes(261)) == (r" \xe4\xbd", b" \xe4\xbd")
+
+
+def test_special_and_added_tokens_survive(smol_file):
+    source = tokenizers.Tokenizer.from_file(smol_file)
+    source.add_tokens(["café", "two words"])
+    ours = load_tokenizer(source)
+    text = "<|im_start|>cafétwo words<|im_end|>"
+    assert ours.encode(text) == [1, 49152, 49153, 2]
+    assert ours.vocab_size == 49154
+    assert ours.decode(ours.encode(text)) == text
+    assert ours.decode(ours.encode(text), skip_special_tokens=True) == "cafétwo words"
+
+
+def test_a_tiktoken_encoding_stands_in(tiktokens):
+    assert tiktokens.encode("EN<|end|>") == [256, 300]
+    assert tiktokens.vocab_size == 301
+    assert tiktokens.decode([256, 300]) == "EN<|end|>"
+    assert tiktokens.decode([256, 300], skip_special_tokens=True) == "EN"
+    assert tiktokens.token(299) == ""
+
+
+def test_ids_without_a_token_are_no_text(tokenizer):
+    ids = [tokenizer.vocab_size, -1, 2**40, *tokenizer.encode("ab", add_special_tokens=False)]
+    assert tokenizer.decode(ids) == "ab"
+
+
+def test_vocab_size_spans_gaps(sentencepiece_spec):
+    sentencepiece_spec["model"]["vocab"]["z"] = 400
+    assert load_tokenizer(from_spec(sentencepiece_spec)).vocab_size == 401
+
+
+def test_stored_truncation_and_padding_are_ignored(sentencepiece_spec):
+    sentencepiece_spec["truncation"] = {
+        "max_length": 2, "stride": 0, "strategy": "LongestFirst", "direction": "Right",
+    }  # fmt: skip
+    sentencepiece_spec["padding"] = {
+        "strategy": {"Fixed": 9}, "direction": "Right", "pad_id": 0, "pad_type_id": 0,
+        "pad_token": "<unk>",
+    }  # fmt: skip
+    source = from_spec(sentencepiece_spec)
+    assert load_tokenizer(source).encode("a b ab") == [1, 262, 265, 264]
+    assert source.truncation is not None
+
+
+def test_the_start_token_is_optional(sentencepiece):
+    assert sentencepiece.encode("a") == [1, 262]
+    assert sentencepiece.encode("a", add_special_tokens=False) == [262]
+
+
+def test_bad_text_is_refused(tokenizer):
+    with pytest.raises(ValueError, match=r"character 1 is the lone surrogate U\+D83D"):
+        tokenizer.encode("a\ud83d")
+    with pytest.raises(TypeError, match="not bytes"):
+        tokenizer.encode(b"a")
+
+
+def test_bad_sources_are_refused(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"no tokenizer\.json"):
+        load_tokenizer(tmp_path)
+    (tmp_path / "tokenizer.json").write_text('{"model": ')
+    with pytest.raises(ValueError, match="cannot read the tokenizer in"):
+        load_tokenizer(tmp_path)
+    with pytest.raises(TypeError, match="not int"):
+        load_tokenizer(3)
+
+
+def test_loading_imports_nothing_heavy(sentencepiece_folder):
+    code = (
+        "import sys; from fastgen.text.tokenizer import load_tokenizer;"
+        "load_tokenizer(sys.argv[1]); assert not {'jinja2', 'paddle'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code, sentencepiece_folder], check=True)

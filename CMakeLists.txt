@@ -2,7 +2,6 @@ cmake_minimum_required(VERSION 3.24)
 project(fastgen LANGUAGES CXX)
 
 set(FASTGEN_PADDLE_DIR "" CACHE PATH "Paddle's package folder; empty builds the array binding alone")
-set(FASTGEN_PADDLE_CXX11_ABI 1 CACHE STRING "The libstdc++ ABI that Paddle was built with")
 set(FASTGEN_OUTPUT_DIR "${CMAKE_BINARY_DIR}/native" CACHE PATH "Where the libraries go")
 option(FASTGEN_WERROR "Treat warnings as errors" OFF)
 option(FASTGEN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
@@ -17,10 +16,26 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${FASTGEN_OUTPUT_DIR}")
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
 
+# Describe the Paddle that this build is for. Every library takes its libstdc++ ABI.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+set(describe_paddle "${PROJECT_SOURCE_DIR}/fastgen/_paddle_build.py")
+set(build_record "${CMAKE_BINARY_DIR}/build.json")
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -I "${describe_paddle}" "${build_record}" ${FASTGEN_PADDLE_DIR}
+  COMMAND_ERROR_IS_FATAL ANY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${describe_paddle}")
+set(cxx11_abi 1)
+if(FASTGEN_PADDLE_DIR)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+    "${FASTGEN_PADDLE_DIR}/version/__init__.py")
+  file(READ "${build_record}" record_text)
+  string(JSON cxx11_abi GET "${record_text}" paddle cxx11_abi)
+endif()
+
 # Every back end must round alike, so nothing is fused unless a kernel asks for it.
 add_library(fastgen_options INTERFACE)
 target_include_directories(fastgen_options INTERFACE custom_ops)
-target_compile_definitions(fastgen_options INTERFACE _GLIBCXX_USE_CXX11_ABI=${FASTGEN_PADDLE_CXX11_ABI})
+target_compile_definitions(fastgen_options INTERFACE _GLIBCXX_USE_CXX11_ABI=$<BOOL:${cxx11_abi}>)
 set(cxx_options -Wall -Wextra -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
 if(FASTGEN_WERROR)
   list(APPEND cxx_options -Werror)
@@ -40,3 +55,16 @@ target_link_libraries(fastgen PUBLIC fastgen_options PRIVATE Threads::Threads)
 
 add_subdirectory(custom_ops/backends/cpu)
 add_subdirectory(custom_ops/bindings)
+
+if(FASTGEN_PADDLE_DIR)
+  # Another Paddle must recompile the binding, even if its installer kept old file times.
+  string(MD5 record_digest "${record_text}")
+  target_compile_definitions(fastgen_paddle PRIVATE FASTGEN_PADDLE_BUILD=${record_digest})
+endif()
+
+# The record follows the bindings, so that a failed rebuild cannot pass off old ones as new.
+add_custom_command(OUTPUT "${FASTGEN_OUTPUT_DIR}/build.json"
+  COMMAND "${CMAKE_COMMAND}" -E copy "${build_record}" "${FASTGEN_OUTPUT_DIR}/build.json"
+  DEPENDS "${build_record}" arrays $<TARGET_NAME_IF_EXISTS:fastgen_paddle>
+  COMMENT "Recording the Paddle build" VERBATIM)
+add_custom_target(fastgen_record ALL DEPENDS "${FASTGEN_OUTPUT_DIR}/build.json")

@@ -1,0 +1,63 @@
+# Each target sets up what it needs, in .venv. See docs/development.md.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+# The sanitizers' environment has no Paddle, which also shows that the array binding needs none.
+SANITIZE_VENV := .venv-sanitize
+NATIVE_BUILD := tools/packaging/native_build.py
+INSTALL := -m pip install --quiet --disable-pip-version-check
+CXX_SOURCES = $(shell find custom_ops tests tools -regex '.*\.\(h\|cc\|cu\|cuh\)')
+
+.PHONY: run test build lint sanitize test-install setup clean
+
+run: build
+	$(BIN)/fastgen generate --input_text "Born in north-east France, Soyer trained as a" --max_output_len 64
+
+test: build $(VENV)/.group-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+build: $(VENV)/.fastgen
+	@$(BIN)/python $(NATIVE_BUILD)
+
+lint: $(VENV)/.group-lint $(VENV)/.group-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+
+# Python is not built with the sanitizer, so its run time is preloaded, with the C++ library that it
+# needs to follow exceptions. Leaks are not reported: the interpreter frees little at exit.
+sanitize: $(SANITIZE_VENV)/.base
+	FASTGEN_NO_PADDLE=1 $(SANITIZE_VENV)/bin/python $(NATIVE_BUILD) build/sanitize -DFASTGEN_SANITIZE=ON
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	FASTGEN_NATIVE_DIR=$(CURDIR)/build/sanitize/native \
+	$(SANITIZE_VENV)/bin/python -m fastgen check $(CHECK_ARGS)
+
+test-install: $(VENV)/.group-test
+	$(BIN)/python tools/check_install.py $(INSTALL_ARGS)
+
+# After this, the other targets install nothing in .venv, and so can run side by side.
+setup: build $(VENV)/.group-test $(VENV)/.group-lint
+
+clean:
+	rm -rf build dist *.egg-info fastgen/_native/*.so fastgen/_native/build.json
+
+$(VENV)/.base $(SANITIZE_VENV)/.base: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 10) <= sys.version_info < (3, 14) else \
+	  "fastgen needs Python 3.10 to 3.13. Name one, as in: make PYTHON=python3.12")'
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) 'pip>=25.1'
+	$(@D)/bin/python $(INSTALL) --group build --group runtime
+	@touch $@
+
+$(VENV)/.group-%: $(VENV)/.base
+	$(BIN)/python $(INSTALL) --group $*
+	@touch $@
+
+# A Paddle that is already there, such as a GPU build, is kept.
+$(VENV)/.fastgen: $(VENV)/.base setup.py
+	paddle=$$($(BIN)/python tools/packaging/paddle_choice.py) && $(BIN)/python $(INSTALL) pip $$paddle
+	$(BIN)/python $(NATIVE_BUILD)
+	$(BIN)/python $(INSTALL) --no-build-isolation --no-deps --editable .
+	@touch $@

@@ -1,6 +1,5 @@
 // Registers every op with Paddle, from its schema.
-#define PADDLE_NO_PYTHON  // Paddle bundles a pybind11 of its own
-
+// It avoids paddle/extension.h, which brings in a second pybind11 and a link to libpaddle.
 #include <utility>
 
 #include "bindings/paddle_recording.h"
@@ -10,7 +9,7 @@
 #include "ops/all.h"
 #include "ops/schemas.h"
 #include "paddle/common/enforce.h"
-#include "paddle/extension.h"
+#include "paddle/phi/api/ext/op_meta_info.h"
 
 namespace fastgen {
 namespace {
@@ -187,7 +186,7 @@ class Call {
 
   paddle::Tensor allocate(const Shape& shape, DType dtype) const {
     return recording ? recording->output(shape, to_paddle(dtype))
-                     : paddle::empty(shape, to_paddle(dtype), lead_->place());
+                     : paddle::experimental::empty(shape, to_paddle(dtype), lead_->place());
   }
 
   // Paddle's allocator orders reuse on the stream, so the memory may be released on return.

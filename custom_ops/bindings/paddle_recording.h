@@ -7,7 +7,8 @@
 
 #include "core/context.h"
 #include "core/schema.h"
-#include "paddle/extension.h"
+#include "paddle/phi/api/include/api.h"
+#include "paddle/phi/core/dense_tensor.h"
 
 namespace fastgen {
 
@@ -32,7 +33,8 @@ class Recording {
         return alias(buffer);
       }
     }
-    return alias(buffers_.emplace_back(paddle::empty(shape, dtype, paddle::CPUPlace())));
+    return alias(
+        buffers_.emplace_back(paddle::experimental::empty(shape, dtype, paddle::CPUPlace())));
   }
 
   void replay() const {

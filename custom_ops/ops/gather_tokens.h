@@ -17,6 +17,12 @@ struct GatherTokens : OpBase {
     f.in("positions", positions, "N");
     f.out("ids", ids, "N");
   }
+
+  FASTGEN_INLINE int64_t token_at(int64_t row) const {
+    const int64_t slot = slots[row], position = positions[row];
+    if (slot < 0 || slot >= history.dim(0) || position < 0 || position >= history.dim(1)) return -1;
+    return history.row(slot)[position];
+  }
 };
 
 }  // namespace fastgen

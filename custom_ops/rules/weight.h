@@ -43,9 +43,10 @@ FASTGEN_INLINE Int64 mass_target(Int64 total, float p) {
   return target < 1 ? 1 : target > total ? total : target;
 }
 
-// A token's term in the sum that gives the mean surprise, and with it the entropy.
-FASTGEN_INLINE unsigned surprise_term(unsigned weight, float exponent) {
-  return static_cast<unsigned>(mul(static_cast<float>(weight), -exponent) + 0.5f);
+// Its integer part is a token's term in the mean surprise, which gives the entropy.
+template <class Float>
+FASTGEN_INLINE Float unrounded_surprise(Float weight, Float exponent) {
+  return mul(weight, -exponent) + 0.5f;
 }
 
 FASTGEN_INLINE float mean_surprise(Int64 surprise_sum, Int64 total) {
@@ -53,8 +54,9 @@ FASTGEN_INLINE float mean_surprise(Int64 surprise_sum, Int64 total) {
 }
 
 // Typical sampling ranks by this, largest first: minus the distance from the mean surprise.
-FASTGEN_INLINE float typicality(float exponent, float mean) {
-  const float difference = exponent + mean;
+template <class Float>
+FASTGEN_INLINE Float typicality(Float exponent, float mean) {
+  const Float difference = exponent + mean;
   return difference < 0 ? difference : -difference;
 }
 
@@ -78,6 +80,7 @@ FASTGEN_INLINE float eta_floor(float eta, Int64 total, unsigned heaviest, float 
 
 // `total` is the sum of the raw row's weights at temperature 1.
 FASTGEN_INLINE float log_probability(float logit, float max_logit, Int64 total) {
+  if (logit == -infinity()) return logit;
   const float below_max = logit == max_logit ? 0.0f : logit - max_logit;
   return below_max - natural_log(static_cast<float>(total) / kTopWeight);
 }

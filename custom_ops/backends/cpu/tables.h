@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/context.h"
+
+namespace fastgen::cpu {
+
+// Runs a kernel in the standard floating-point mode.
+void run_kernel(void (*kernel)(const void* op), const void* op);
+
+// Constant data, so that no code of an instruction set runs before the CPU is known to have it.
+namespace baseline {
+extern const KernelTable kTable;
+}
+namespace avx2 {
+extern const KernelTable kTable;
+}
+namespace avx512 {
+extern const KernelTable kTable;
+}
+
+}  // namespace fastgen::cpu

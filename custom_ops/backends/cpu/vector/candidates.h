@@ -1,0 +1,153 @@
+// The tokens of a row that may still be drawn, in id order, with their integer weights.
+#pragma once
+
+#include <cfloat>
+
+#include "backends/cpu/vector/row_logits.h"
+#include "backends/cpu/vector/selection.h"
+#include "rules/race.h"
+
+namespace fastgen::cpu::FASTGEN_ISA {
+
+// A token that is removed keeps its place, with a value of -inf and no weight.
+class Candidates {
+ public:
+  static constexpr int64_t scratch_bytes(int64_t vocab) { return 3 * 4 * capacity(vocab); }
+
+  Candidates(int64_t vocab, Scratch& scratch)
+      : values(scratch.take<float>(capacity(vocab))),
+        weights(scratch.take<uint32_t>(capacity(vocab))),
+        ids_(scratch.take<uint32_t>(capacity(vocab))) {}
+
+  float* const values;
+  uint32_t* const weights;  // set by weigh()
+  int64_t count = 0;        // whole vectors
+
+  int64_t id(int64_t index) const { return whole_row_ ? index : ids_[index]; }
+  Ranking by_value() const { return {values, weights, count}; }
+
+  void take_all(const RowLogits& row) {
+    whole_row_ = true;
+    count = row.blocks() * RowLogits::kBlock;
+    for (int64_t block = 0; block < row.blocks(); ++block) {
+      __builtin_memcpy(values + block * RowLogits::kBlock, row.block(block), 4 * RowLogits::kBlock);
+    }
+  }
+
+  // The first k by rank among the values of at least `least`.
+  void take_top(const RowLogits& row, int64_t k, float least = -FLT_MAX) {
+    // k blocks reach the k-th largest block maximum, so no lower value is in the top k. A bound
+    // within 0.1% of it takes fewer passes to find, and admits hardly more.
+    const Ranking maxima{row.maxima(), nullptr, round_up(row.blocks(), kLanes)};
+    const float bound = k <= row.blocks() ? maxima.key_reaching(k, 1 << 13) : least;
+    take_at_least(row, bound > least ? bound : least);
+    if (count <= k) return;
+    const Rank cut = Ranking{values, nullptr, count}.cut_reaching(k);
+    int64_t kept = 0;
+    for (int64_t start = 0; start < count; start += kLanes) {
+      const F32 vector = load(values + start);
+      unsigned lanes = set_lanes(cut.admits(vector, start) & (vector >= least));
+      for (; lanes; lanes &= lanes - 1, ++kept) {
+        values[kept] = values[start + __builtin_ctz(lanes)];
+        ids_[kept] = ids_[start + __builtin_ctz(lanes)];
+      }
+    }
+    pad_from(kept);
+  }
+
+  // Sets each weight to weight_of(value), and returns their sum.
+  template <class WeightOf>
+  FASTGEN_INLINE int64_t weigh(WeightOf weight_of) {
+    WideSum total;
+    for (int64_t start = 0; start < count; start += kLanes) {
+      const U32 weight = weight_of(load(values + start));
+      store(weights + start, weight);
+      total.add(weight);
+    }
+    return total.total();
+  }
+
+  // Removes the tokens for which keeps(start) is false, and returns the weight left.
+  template <class Keeps>
+  FASTGEN_INLINE int64_t keep_where(Keeps keeps) {
+    WideSum total;
+    for (int64_t start = 0; start < count; start += kLanes) {
+      const I32 kept = keeps(start);
+      const U32 weight = kept ? load(weights + start) : U32{};
+      store(values + start, kept ? load(values + start) : splat(-rules::infinity()));
+      store(weights + start, weight);
+      total.add(weight);
+    }
+    return total.total();
+  }
+
+  int64_t keep_through(Rank rank, const float* keys) {
+    return keep_where([=](int64_t start) { return rank.admits(load(keys + start), start); });
+  }
+
+  int64_t keep_weights_from(float floor) {
+    return keep_where([=](int64_t start) { return to_float(load(weights + start)) >= floor; });
+  }
+
+  uint32_t heaviest() const {
+    F32 top{};
+    for (int64_t start = 0; start < count; start += kLanes) {
+      top = max(top, to_float(load(weights + start)));
+    }
+    return static_cast<uint32_t>(reduce_max(top));
+  }
+
+  // The index of the race's winner among the weights of at least `floor`; -1 if all are 0.
+  int64_t race(rules::NoiseKey key, float floor = 0) const {
+    int64_t winner = -1;
+    float best = 0;
+    for (int64_t start = 0; start < count; start += kLanes) {
+      const U32 ids = whole_row_ ? U32(lane_numbers()) + uint32_t(start) : load(ids_ + start);
+      const U32 bits = rules::noise_bits(key, ids);
+      const F32 needed = __builtin_convertvector(I32(bits), F32) * (best * rules::kNoiseBound);
+      unsigned lanes = set_lanes(to_float(load(weights + start)) > needed);
+      for (; __builtin_expect(lanes != 0, 0); lanes &= lanes - 1) {
+        const int64_t index = start + __builtin_ctz(lanes);
+        if (static_cast<float>(weights[index]) < floor) continue;
+        const float score =
+            rules::race_score(weights[index], rules::noise_bits(key, uint32_t(id(index))));
+        if (score > best) best = score, winner = index;
+      }
+    }
+    return winner;
+  }
+
+ private:
+  static constexpr int64_t capacity(int64_t vocab) { return round_up(vocab, RowLogits::kBlock); }
+
+  void take_at_least(const RowLogits& row, float bound) {
+    whole_row_ = false;
+    int64_t taken = 0;
+    for (int64_t first = 0; first < row.blocks(); first += kLanes) {
+      unsigned blocks = set_lanes(load(row.maxima() + first) >= bound);
+      for (; blocks; blocks &= blocks - 1) {
+        const int64_t block = first + __builtin_ctz(blocks);
+        const float* const source = row.block(block);
+        uint64_t lanes = 0;
+        for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
+          lanes |= uint64_t{set_lanes(load(source + offset) >= bound)} << offset;
+        }
+        for (; lanes; lanes &= lanes - 1, ++taken) {
+          values[taken] = source[__builtin_ctzll(lanes)];
+          ids_[taken] = block * RowLogits::kBlock + __builtin_ctzll(lanes);
+        }
+      }
+    }
+    pad_from(taken);
+  }
+
+  void pad_from(int64_t taken) {
+    for (count = taken; count % kLanes; ++count)
+      values[count] = -rules::infinity(), ids_[count] = 0;
+  }
+
+  uint32_t* const ids_;
+  bool whole_row_ = false;  // then a token's index is its id
+};
+
+}  // namespace fastgen::cpu::FASTGEN_ISA

@@ -1,0 +1,20 @@
+// Kernels that are compiled once per instruction set.
+//
+// Files here instantiate nothing from the standard library, and call only force-inlined functions
+// of other namespaces: the linker could hand an out-of-line AVX-512 copy to a baseline caller.
+#pragma once
+
+#include "ops/all.h"
+
+namespace fastgen::cpu::FASTGEN_ISA {
+
+void run(const Activation& op);
+void run(const LayerNorm& op);
+void run(const Linear& op);
+void run(const PagedAttention& op);
+void run(const ProcessLogits& op);
+void run(const RmsNorm& op);
+void run(const RotaryEmbedding& op);
+void run(const Sample& op);
+
+}  // namespace fastgen::cpu::FASTGEN_ISA

@@ -1,0 +1,279 @@
+// A score is one multiply-add chain over the head's elements, and an output one chain over the keys
+// in position order. The softmax sums in lanes fixed by position. So a row's result depends on no
+// batch, chunk, block size or thread count.
+#include "backends/cpu/scratch.h"
+#include "backends/cpu/thread_pool.h"
+#include "backends/cpu/vector/kernels.h"
+#include "backends/cpu/vector/row_math.h"
+
+namespace fastgen::cpu::FASTGEN_ISA {
+namespace {
+
+// A register tile is kQueries by kVectors: of keys for the scores, of elements for the values.
+constexpr int kQueries = kRegisters == 32 ? 6 : 3, kVectors = 4;
+constexpr int64_t kKeysPerTile = kVectors * kLanes;
+
+// Copies between any two floating dtypes.
+void convert(DType from, const void* source, DType to, void* target, int64_t target_stride,
+             int64_t count) {
+  with_float_type(from, [&](auto from_type) {
+    with_float_type(to, [&](auto to_type) {
+      for (int64_t index = 0; index < count; ++index) {
+        static_cast<decltype(to_type)*>(target)[index * target_stride] = narrow<decltype(to_type)>(
+            widen(static_cast<const decltype(from_type)*>(source)[index]));
+      }
+    });
+  });
+}
+
+void* element(const Tensor& tensor, int64_t row, int64_t column) {
+  return static_cast<char*>(tensor.data) +
+         (row * tensor.row_size() + column) * size_of(tensor.dtype);
+}
+
+void store_in_cache(const PagedAttention& op, int64_t row) {
+  const int64_t block = op.block_of(op.slots[row], op.positions[row]);
+  if (block < 0) return;
+  const int64_t size = op.head_size(), block_size = op.block_size();
+  const int64_t place = op.positions[row] % block_size;
+  for (int64_t head = 0; head < op.kv_heads(); ++head) {
+    const int64_t key = (op.heads() + head) * size, value = key + op.kv_heads() * size;
+    const int64_t start = head * size * block_size;
+    convert(op.qkv.dtype, element(op.qkv, row, key), op.key_cache.dtype,
+            element(op.key_cache, block, start + place), block_size, size);
+    convert(op.qkv.dtype, element(op.qkv, row, value), op.key_cache.dtype,
+            element(op.value_cache, block, start + place * size), 1, size);
+  }
+}
+
+bool has_all_blocks(const PagedAttention& op, int64_t row) {
+  const int64_t slot = op.slots[row], position = op.positions[row];
+  if (op.block_of(slot, position) < 0) return false;
+  const int32_t* const table = op.block_tables.row(slot);
+  const int64_t last = position / op.block_size(), blocks = op.key_cache.dim(0);
+  bool valid = true;
+  for (int64_t index = op.first_key(position) / op.block_size(); index < last; ++index) {
+    valid &= table[index] >= 0 && table[index] < blocks;
+  }
+  return valid;
+}
+
+// One key head of one sequence, whose cache has elements of type C.
+template <class C>
+class HeadAttention {
+ public:
+  // For `count` rows from `row` on, which hold consecutive positions.
+  HeadAttention(const PagedAttention& op, int64_t row, int64_t count, int64_t kv_head)
+      : op_(op),
+        row_(row),
+        kv_head_(kv_head),
+        group_(op.heads() / op.kv_heads()),
+        query_count_(count * group_),
+        size_(op.head_size()),
+        block_size_(op.block_size()),
+        table_(op.block_tables.row(op.slots[row])),
+        origin_(op.first_key(op.positions[row]) / kLanes * kLanes),
+        stride_(round_up(op.positions[row] + count - origin_, kKeysPerTile)) {
+    Scratch scratch((kQueries * (stride_ + 2 * kWidth) + kKeysPerTile * size_) * sizeof(float));
+    scores_ = scratch.take<float>(kQueries * stride_);
+    queries_ = scratch.take<float>(kQueries * kWidth);
+    sums_ = scratch.take<float>(kQueries * kWidth);
+    gathered_ = scratch.take<C>(kKeysPerTile * size_);
+  }
+
+  void run() {
+    for (int64_t first = 0; first < query_count_; first += kQueries) attend(first);
+  }
+
+ private:
+  static constexpr int64_t kWidth = PagedAttention::kMaxHeadSize;
+  struct Keys {
+    int64_t begin, end;
+  };
+
+  template <int kCount = kQueries>
+  void attend(int64_t first) {
+    if constexpr (kCount > 1) {
+      if (query_count_ - first < kCount) return attend<kCount - 1>(first);
+    }
+    Keys keys[kCount];
+    for (int q = 0; q < kCount; ++q) {
+      const int64_t position = op_.positions[row_] + (first + q) / group_;
+      keys[q] = {op_.first_key(position), position + 1};
+      convert(op_.qkv.dtype, head_in(op_.qkv, first + q), DType::kFloat32, queries_ + q * kWidth, 1,
+              size_);
+      __builtin_memset(sums_ + q * kWidth, 0, round_up(size_, kLanes) * sizeof(float));
+    }
+    score<kCount>({keys[0].begin, keys[kCount - 1].end});
+    float totals[kCount];
+    for (int q = 0; q < kCount; ++q) totals[q] = softmax(scores_ + q * stride_, keys[q]);
+
+    // Queries share the keys that all of them see. None touches another key, which may hold a NaN.
+    const int64_t begin = keys[kCount - 1].begin;
+    const Keys shared{begin, larger(begin, keys[0].end)};
+    for (int q = 0; q < kCount; ++q) add_values<1>(q, {keys[q].begin, smaller(begin, keys[q].end)});
+    add_values<kCount>(0, shared);
+    for (int q = 0; q < kCount; ++q) {
+      add_values<1>(q, {shared.end, keys[q].end});
+      float* const sum = sums_ + q * kWidth;
+      for (int64_t index = 0; index < size_; ++index) sum[index] /= totals[q];
+      convert(DType::kFloat32, sum, op_.out.dtype, head_in(op_.out, first + q), 1, size_);
+    }
+  }
+
+  void* head_in(const Tensor& tensor, int64_t query) const {
+    return element(tensor, row_ + query / group_, (kv_head_ * group_ + query % group_) * size_);
+  }
+
+  const C* head_block(const Tensor& cache, int64_t index) const {
+    return cache.row_as<C>(table_[index]) + kv_head_ * size_ * block_size_;
+  }
+
+  // The keys of kLanes positions from `start` on, an element of each per row.
+  const C* key_vectors(int64_t start, Keys keys, C* spare) const {
+    if (block_size_ % kLanes == 0) {
+      return head_block(op_.key_cache, start / block_size_) + start % block_size_;
+    }
+    __builtin_memset(spare, 0, size_ * kLanes * sizeof(C));
+    for (int64_t key = larger(start, keys.begin); key < smaller(start + kLanes, keys.end); ++key) {
+      const C* const source = head_block(op_.key_cache, key / block_size_) + key % block_size_;
+      for (int64_t d = 0; d < size_; ++d) spare[d * kLanes + key - start] = source[d * block_size_];
+    }
+    return spare;
+  }
+
+  template <int kCount>
+  void score(Keys keys) {
+    const int64_t step = block_size_ % kLanes == 0 ? block_size_ : kLanes;
+    for (int64_t start = keys.begin / kLanes * kLanes; start < keys.end; start += kKeysPerTile) {
+      const C* vectors[kVectors];
+      for (int v = 0; v < kVectors; ++v) {
+        const int64_t key = start + v * kLanes;
+        vectors[v] =
+            key < keys.end ? key_vectors(key, keys, gathered_ + v * kLanes * size_) : vectors[0];
+      }
+      F32 sums[kCount][kVectors] = {};
+      for (int64_t d = 0; d < size_; ++d) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          const F32 key = load(vectors[v] + d * step);
+#pragma GCC unroll 8
+          for (int q = 0; q < kCount; ++q) {
+            sums[q][v] = multiply_add(splat(queries_[q * kWidth + d]), key, sums[q][v]);
+          }
+        }
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const int64_t key = start + v * kLanes;
+        if (key >= keys.end) break;
+#pragma GCC unroll 8
+        for (int q = 0; q < kCount; ++q) {
+          store(scores_ + q * stride_ + key - origin_, sums[q][v] * op_.scale);
+        }
+      }
+    }
+  }
+
+  // Replaces the scores with their exponentials, and returns the sum.
+  float softmax(float* scores, Keys keys) const {
+    const int64_t begin = keys.begin - origin_, end = keys.end - origin_;
+    const int64_t start = begin / kLanes * kLanes, stop = round_up(end, kLanes);
+    for (int64_t key = start; key < begin; ++key) scores[key] = -rules::infinity();
+    for (int64_t key = end; key < stop; ++key) scores[key] = -rules::infinity();
+    F32 maxima = splat(-rules::infinity()), total{};
+    for (int64_t key = start; key < stop; key += kLanes) maxima = max(load(scores + key), maxima);
+    const float top = reduce_max(maxima);
+    for (int64_t key = start; key < stop; key += kLanes) {
+      const F32 weight = exp(load(scores + key) - top);
+      store(scores + key, weight);
+      total += weight;
+    }
+    return reduce_sum(total);
+  }
+
+  template <int kCount>
+  void add_values(int query, Keys keys) {
+    if (keys.begin >= keys.end) return;
+    int64_t d = 0;
+    for (; d + kKeysPerTile <= size_; d += kKeysPerTile) add_tile<kCount, kVectors>(query, keys, d);
+    for (; d < size_; d += kLanes) add_tile<kCount, 1>(query, keys, d);
+  }
+
+  template <int kCount, int kColumns>
+  void add_tile(int query, Keys keys, int64_t d) {
+    float* const memory = sums_ + query * kWidth + d;
+    const float* const weights = scores_ + query * stride_;
+    F32 sums[kCount][kColumns];
+    for (int q = 0; q < kCount; ++q) {
+      for (int v = 0; v < kColumns; ++v) sums[q][v] = load(memory + q * kWidth + v * kLanes);
+    }
+    for (int64_t key = keys.begin, block = key / block_size_; key < keys.end; ++block) {
+      const C* values =
+          head_block(op_.value_cache, block) + (key - block * block_size_) * size_ + d;
+      for (const int64_t stop = smaller(keys.end, (block + 1) * block_size_); key < stop; ++key) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kColumns; ++v) {
+          const F32 value =
+              kColumns > 1 ? load(values + v * kLanes) : load_up_to(values, size_ - d);
+#pragma GCC unroll 8
+          for (int q = 0; q < kCount; ++q) {
+            sums[q][v] =
+                multiply_add(splat(weights[q * stride_ + key - origin_]), value, sums[q][v]);
+          }
+        }
+        values += size_;
+      }
+    }
+    for (int q = 0; q < kCount; ++q) {
+      for (int v = 0; v < kColumns; ++v) store(memory + q * kWidth + v * kLanes, sums[q][v]);
+    }
+  }
+
+  const PagedAttention& op_;
+  const int64_t row_, kv_head_, group_, query_count_, size_, block_size_;
+  const int32_t* const table_;
+  const int64_t origin_, stride_;  // the position of a query's first score, and how many it has
+  float *scores_, *queries_, *sums_;
+  C* gathered_;  // keys, where a block does not hold whole vectors of them
+};
+
+void attend_rows(const PagedAttention& op, int64_t row, int64_t end, int64_t kv_head) {
+  const int64_t width = op.out.dim(1) / op.kv_heads();
+  for (int64_t count; row < end; row += count) {
+    count = 1;
+    if (!has_all_blocks(op, row)) {
+      __builtin_memset(element(op.out, row, kv_head * width), 0, width * size_of(op.out.dtype));
+      continue;
+    }
+    while (row + count < end && op.slots[row + count] == op.slots[row] &&
+           op.positions[row + count] == op.positions[row] + count &&
+           op.block_of(op.slots[row], op.positions[row] + count) >= 0) {
+      ++count;
+    }
+    with_float_type(op.key_cache.dtype, [&](auto type) {
+      HeadAttention<decltype(type)>(op, row, count, kv_head).run();
+    });
+  }
+}
+
+}  // namespace
+
+void run(const PagedAttention& op) {
+  const int64_t rows = op.qkv.dim(0);
+  parallel_for(rows, op.qkv.dim(1), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) store_in_cache(op, row);
+  });
+  // Items run along the rows of one key head, so that a task reuses that head's keys.
+  constexpr int64_t kTypicalContext = 256;
+  parallel_for(op.kv_heads() * rows, kTypicalContext * op.head_size(),
+               [&](int64_t item, int64_t end) {
+                 while (item < end) {
+                   const int64_t row = item % rows, count = smaller(end - item, rows - row);
+                   attend_rows(op, row, row + count, item / rows);
+                   item += count;
+                 }
+               });
+}
+
+}  // namespace fastgen::cpu::FASTGEN_ISA

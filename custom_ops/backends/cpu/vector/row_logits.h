@@ -1,0 +1,130 @@
+// One row of logits as float32, in blocks with known maxima. A float32 row is read in place, and a
+// block is copied only when it is edited: penalties touch a few hundred of 150,000 logits.
+#pragma once
+
+#include "backends/cpu/scratch.h"
+#include "backends/cpu/simd/vec.h"
+#include "core/view.h"
+
+namespace fastgen::cpu::FASTGEN_ISA {
+
+class RowLogits {
+ public:
+  static constexpr int64_t kBlock = 64;
+
+  static constexpr int64_t scratch_bytes(int64_t vocab) {
+    return divide_up(vocab, kBlock) * (kBlock * 4 + 5) + kLanes * 4;
+  }
+
+  RowLogits(int64_t vocab, Scratch& scratch)
+      : vocab_(vocab),
+        blocks_(divide_up(vocab, kBlock)),
+        copy_(scratch.take<float>(blocks_ * kBlock)),
+        maxima_(scratch.take<float>(round_up(blocks_, kLanes))),
+        states_(scratch.take<State>(blocks_)) {}
+
+  // Returns false if the row holds a NaN.
+  bool read(const Tensor& logits, int64_t row) {
+    bool clean = true;
+    with_float_type(logits.dtype,
+                    [&](auto type) { clean = read(logits.row_as<decltype(type)>(row)); });
+    for (int64_t index = blocks_; index % kLanes; ++index) maxima_[index] = -rules::infinity();
+    return clean;
+  }
+
+  // After edits, this must come before the maxima are used. Returns false if an edit made a NaN.
+  bool refresh() {
+    if (!edited_) return true;
+    unsigned nan = 0;
+    for (int64_t index = 0; index < blocks_; ++index) {
+      if (states_[index] == kEdited) nan |= measure(index, block(index));
+    }
+    edited_ = false;
+    return !nan;
+  }
+
+  int64_t vocab() const { return vocab_; }
+  int64_t blocks() const { return blocks_; }
+  const float* maxima() const { return maxima_; }  // padded with -inf to whole vectors
+  // kBlock logits; those past the vocabulary are -inf.
+  const float* block(int64_t index) const {
+    return (states_[index] == kInPlace ? source_ : copy_) + index * kBlock;
+  }
+
+  float at(int64_t id) const { return block(id / kBlock)[id % kBlock]; }
+
+  float* edit_block(int64_t index) {
+    float* const target = copy_ + index * kBlock;
+    if (states_[index] == kInPlace) __builtin_memcpy(target, block(index), kBlock * sizeof(float));
+    states_[index] = kEdited;
+    edited_ = true;
+    return target;
+  }
+  float& edit(int64_t id) { return edit_block(id / kBlock)[id % kBlock]; }
+
+  float max_logit() const {
+    F32 top = splat(-rules::infinity());
+    for (int64_t index = 0; index < blocks_; index += kLanes) top = max(top, load(maxima_ + index));
+    return reduce_max(top);
+  }
+
+  // The lowest id that has the row's largest logit.
+  int64_t first_with(float max_logit) const {
+    int64_t index = 0, offset = 0;
+    while (index + 1 < blocks_ && maxima_[index] != max_logit) ++index;
+    while (offset + 1 < kBlock && block(index)[offset] != max_logit) ++offset;
+    return index * kBlock + offset;
+  }
+
+ private:
+  enum State : uint8_t { kInPlace, kCopied, kEdited };
+
+  template <class T>
+  bool read(const T* logits) {
+    constexpr bool kIsFloat32 = std::is_same_v<T, float>;
+    if constexpr (kIsFloat32) source_ = logits;
+    const int64_t whole = vocab_ / kBlock;
+    __builtin_memset(states_, kIsFloat32 ? kInPlace : kCopied, whole);
+    edited_ = false;
+    unsigned nan = 0;
+    for (int64_t index = 0; index < whole; ++index) {
+      nan |= measure(index, logits + index * kBlock);
+      if constexpr (!kIsFloat32) {
+        for (int64_t id = index * kBlock; id < (index + 1) * kBlock; id += kLanes) {
+          store(copy_ + id, load(logits + id));
+        }
+      }
+    }
+    if (whole < blocks_) {
+      states_[whole] = kCopied;
+      for (int64_t id = whole * kBlock; id < blocks_ * kBlock; ++id) {
+        copy_[id] = id < vocab_ ? widen(logits[id]) : -rules::infinity();
+      }
+      nan |= measure(whole, block(whole));
+    }
+    return !nan;
+  }
+
+  // Notes a block's maximum; not zero if it holds a NaN.
+  template <class T>
+  FASTGEN_INLINE unsigned measure(int64_t index, const T* values) {
+    F32 top = splat(-rules::infinity());
+    unsigned nan = 0;
+    for (int offset = 0; offset < kBlock; offset += 2 * kLanes) {
+      const F32 a = load(values + offset), b = load(values + offset + kLanes);
+      nan |= unordered_lanes(a, b);
+      top = offset ? max(top, max(a, b)) : max(a, b);
+    }
+    maxima_[index] = reduce_max(top);
+    return nan;
+  }
+
+  const int64_t vocab_, blocks_;
+  const float* source_ = nullptr;
+  float* const copy_;
+  float* const maxima_;
+  State* const states_;
+  bool edited_ = false;
+};
+
+}  // namespace fastgen::cpu::FASTGEN_ISA

@@ -1,0 +1,30 @@
+// Arithmetic for the model's kernels. Its order is fixed, but may differ between instruction sets.
+#pragma once
+
+#include "backends/cpu/simd/vec.h"
+
+namespace fastgen::cpu::FASTGEN_ISA {
+
+// e^x. Results below 2^-100 are 0, which keeps slow subnormals out of the products that follow.
+FASTGEN_INLINE F32 exp(F32 x) {
+  const F32 exponent = x * rules::kLog2E;
+  const F32 clamped = exponent > 128.0f ? splat(128.0f) : exponent;
+  const F32 shifted = clamped + rules::kRoundingShift;
+  const F32 power = F32((U32(shifted) + 127u) << 23);
+  const F32 result = rules::exp2_fraction(clamped - (shifted - rules::kRoundingShift)) * power;
+  return exponent < -100.0f ? F32{} : result;
+}
+
+// 1 / sqrt(mean((x - centre)^2) + epsilon)
+template <class T>
+FASTGEN_INLINE float inverse_rms(const T* x, int64_t count, float centre, float epsilon) {
+  F32 sum{};
+  for (int64_t index = 0; index < count; index += kLanes) {
+    F32 value = load_up_to(x + index, count - index) - centre;
+    if (count - index < kLanes) value = lane_numbers() < int32_t(count - index) ? value : F32{};
+    sum = multiply_add(value, value, sum);
+  }
+  return 1 / __builtin_sqrtf(reduce_sum(sum) / count + epsilon);
+}
+
+}  // namespace fastgen::cpu::FASTGEN_ISA

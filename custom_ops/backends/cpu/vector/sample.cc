@@ -1,0 +1,229 @@
+// docs/sampler.md gives the steps.
+#include "backends/cpu/thread_pool.h"
+#include "backends/cpu/vector/candidates.h"
+#include "backends/cpu/vector/kernels.h"
+#include "backends/cpu/vector/row_edits.h"
+#include "rules/weight.h"
+
+namespace fastgen::cpu::FASTGEN_ISA {
+namespace {
+
+FASTGEN_INLINE U32 weights_of(F32 logits, float max_logit, float scale) {
+  return truncate(rules::unrounded_weight<U32>(rules::exponent_of(logits, max_logit, scale)));
+}
+
+// Takes one row at a time through the steps, in one thread's scratch memory.
+class RowSampler {
+ public:
+  explicit RowSampler(const LogitsProcessing& op)
+      : op_(op),
+        scratch_(RowLogits::scratch_bytes(op.vocab()) + Candidates::scratch_bytes(op.vocab()) +
+                 2 * 4 * round_up(op.vocab(), RowLogits::kBlock)),
+        logits_(op.vocab(), scratch_),
+        candidates_(op.vocab(), scratch_),
+        seen_(scratch_.take<int32_t>(op.vocab())),
+        typicality_(scratch_.take<float>(round_up(op.vocab(), RowLogits::kBlock))) {}
+
+  rules::Status read(int64_t row) {
+    row_ = row;
+    slot_ = op_.slot_of(row);
+    if (slot_ < 0) return rules::kBadSetting;
+    s_ = op_.settings(row, slot_);
+    if (!rules::in_range(s_)) return rules::kBadSetting;
+    if (!logits_.read(op_.logits, row)) return rules::kNan;
+    max_logit_ = logits_.max_logit();
+    return rules::kOk;
+  }
+
+  float max_logit() const { return max_logit_; }
+
+  // The sum of the weights at temperature 1.
+  int64_t raw_total() const {
+    WideSum total;
+    for (int64_t block = 0; block < logits_.blocks(); ++block) {
+      for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
+        total.add(weights_of(load(logits_.block(block) + offset), max_logit_, rules::kLog2E));
+      }
+    }
+    return total.total();
+  }
+
+  // The first `count` tokens by rank; -1 and -inf past the vocabulary.
+  void list_top(int64_t count, int64_t* ids, float* logits) {
+    candidates_.take_top(logits_, count);
+    int64_t listed = 0;
+    for (; listed < candidates_.count && candidates_.values[listed] > -rules::infinity();
+         ++listed) {
+      int64_t place = listed;
+      for (; place > 0 && logits[place - 1] < candidates_.values[listed]; --place) {
+        logits[place] = logits[place - 1];
+        ids[place] = ids[place - 1];
+      }
+      logits[place] = candidates_.values[listed];
+      ids[place] = candidates_.id(listed);
+    }
+    for (int64_t id = 0; listed < count; ++id) {
+      const bool exists = id < logits_.vocab();
+      if (exists && logits_.at(id) > -rules::infinity()) continue;
+      logits[listed] = -rules::infinity();
+      ids[listed++] = exists ? id : -1;
+    }
+  }
+
+  rules::Status edit() {
+    apply_edits(logits_, op_, row_, slot_, s_, seen_);
+    if (!logits_.refresh()) return rules::kNan;
+    max_logit_ = logits_.max_logit();
+    return max_logit_ == -rules::infinity() ? rules::kNoToken : rules::kOk;
+  }
+
+  int64_t draw(const PerRow<int64_t>& seed) {
+    if (rules::is_greedy(s_)) return logits_.first_with(max_logit_);
+    const rules::NoiseKey key = rules::noise_key(seed[slot_], s_.position);
+    weigh_top_k();
+    const int64_t target = rules::mass_target(total_, s_.top_p);
+    // Finding top-p's cut takes 32 passes. Checking a winner takes one, and passes with chance p.
+    for (int attempt = 0; attempt < 4 && !rules::has_late_filter(s_); ++attempt) {
+      const int64_t winner = candidates_.race(key, rules::min_p_floor(s_.min_p));
+      const Rank before{candidates_.values[winner], winner - 1};
+      if (s_.top_p == 1 || candidates_.by_value().mass_through(before) < target) {
+        return candidates_.id(winner);
+      }
+      total_ = candidates_.keep_through(before, candidates_.values);
+    }
+    filter(target);
+    return candidates_.id(candidates_.race(key));
+  }
+
+  // `out` holds -inf on entry.
+  void write_processed(float* out) {
+    if (rules::is_greedy(s_)) {
+      const int64_t id = logits_.first_with(max_logit_);
+      out[id] = rules::tempered(logits_.at(id), max_logit_, s_.temperature);
+      return;
+    }
+    weigh_top_k();
+    filter(rules::mass_target(total_, s_.top_p));
+    for (int64_t index = 0; index < candidates_.count; ++index) {
+      const float logit = candidates_.values[index];
+      if (logit == -rules::infinity()) continue;
+      out[candidates_.id(index)] = rules::tempered(logit, max_logit_, s_.temperature);
+    }
+  }
+
+ private:
+  void weigh_top_k() {
+    if (s_.top_k > 0 && s_.top_k < logits_.vocab()) {
+      candidates_.take_top(logits_, s_.top_k);
+    } else {
+      candidates_.take_all(logits_);
+    }
+    const float top = max_logit_, scale = scale_ = rules::exponent_scale(s_.temperature);
+    total_ = candidates_.weigh([=](F32 logits) { return weights_of(logits, top, scale); });
+  }
+
+  void filter(int64_t top_p_target) {
+    Candidates& kept = candidates_;
+    if (s_.top_p < 1) {
+      total_ = kept.keep_through(kept.by_value().cut_reaching(top_p_target), kept.values);
+    }
+    if (s_.min_p > 0) total_ = kept.keep_weights_from(rules::min_p_floor(s_.min_p));
+    if (s_.typical_p < 1) keep_typical();
+    if (s_.epsilon_cutoff > 0) {
+      total_ =
+          kept.keep_weights_from(rules::epsilon_floor(s_.epsilon_cutoff, total_, kept.heaviest()));
+    }
+    if (s_.eta_cutoff > 0) {
+      total_ = kept.keep_weights_from(
+          rules::eta_floor(s_.eta_cutoff, total_, kept.heaviest(), mean_surprise()));
+    }
+  }
+
+  F32 exponents(int64_t start) const {
+    return rules::exponent_of(load(candidates_.values + start), max_logit_, scale_);
+  }
+
+  float mean_surprise() const {
+    WideSum sum;
+    for (int64_t start = 0; start < candidates_.count; start += kLanes) {
+      const F32 weights = to_float(load(candidates_.weights + start));
+      sum.add(truncate(rules::unrounded_surprise(weights, exponents(start))));
+    }
+    return rules::mean_surprise(sum.total(), total_);
+  }
+
+  void keep_typical() {
+    const float mean = mean_surprise();
+    for (int64_t start = 0; start < candidates_.count; start += kLanes) {
+      store(typicality_ + start, rules::typicality(exponents(start), mean));
+    }
+    const Ranking ranking{typicality_, candidates_.weights, candidates_.count};
+    const Rank cut = ranking.cut_reaching(rules::mass_target(total_, s_.typical_p));
+    total_ = candidates_.keep_through(cut, typicality_);
+  }
+
+  const LogitsProcessing& op_;
+  Scratch scratch_;
+  RowLogits logits_;
+  Candidates candidates_;
+  int32_t* const seen_;
+  float* const typicality_;
+  int64_t row_ = 0, slot_ = 0, total_ = 0;
+  rules::SamplerSettings s_{};
+  float max_logit_ = 0, scale_ = 0;
+};
+
+void sample_row(const Sample& op, RowSampler& sampler, int64_t row) {
+  int64_t* const top_ids = op.top_ids.row(row);
+  float* const top_logprobs = op.top_logprobs.row(row);
+  rules::Status status = sampler.read(row);
+  const float raw_max = sampler.max_logit();
+  int64_t raw_total = 0;
+  if (status == rules::kOk) {
+    if (op.want_logprobs || op.top_count) raw_total = sampler.raw_total();
+    if (op.top_count) sampler.list_top(op.top_count, top_ids, top_logprobs);
+    status = sampler.edit();
+  }
+  const bool ok = status == rules::kOk;
+  const auto log_probability = [&](float logit) {
+    return rules::log_probability(logit, raw_max, raw_total);
+  };
+  const int64_t token = ok ? sampler.draw(op.seed) : -1;
+  op.status[row] = status;
+  op.tokens[row] = token;
+  if (op.want_logprobs) {
+    with_float_type(op.logits.dtype, [&](auto type) {
+      const auto* const logits = op.logits.row_as<decltype(type)>(row);
+      op.logprobs[row] = ok ? log_probability(widen(logits[token])) : rules::quiet_nan();
+    });
+  }
+  for (int64_t index = 0; index < op.top_count; ++index) {
+    top_logprobs[index] = ok ? log_probability(top_logprobs[index]) : rules::quiet_nan();
+    if (!ok) top_ids[index] = -1;
+  }
+}
+
+}  // namespace
+
+void run(const Sample& op) {
+  parallel_for(op.logits.dim(0), op.vocab(), [&](int64_t begin, int64_t end) {
+    RowSampler sampler(op);
+    for (int64_t row = begin; row < end; ++row) sample_row(op, sampler, row);
+  });
+}
+
+void run(const ProcessLogits& op) {
+  parallel_for(op.logits.dim(0), op.vocab(), [&](int64_t begin, int64_t end) {
+    RowSampler sampler(op);
+    for (int64_t row = begin; row < end; ++row) {
+      float* const out = op.processed.row(row);
+      for (int64_t id = 0, width = op.logits.dim(1); id < width; ++id) out[id] = -rules::infinity();
+      rules::Status status = sampler.read(row);
+      if (status == rules::kOk) status = sampler.edit();
+      if (status == rules::kOk) sampler.write_processed(out);
+      op.status[row] = status;
+    }
+  });
+}
+
+}  // namespace fastgen::cpu::FASTGEN_ISA

@@ -26,13 +26,14 @@ FASTGEN_INLINE NoiseKey noise_key(Int64 seed, Int64 position) {
   return halves;
 }
 
-// 31 uniform bits for a token id. Also for vectors of ids.
+// 31 uniform bits for a token id, or a vector of ids. With a round less, the difference between two
+// ids' bits is measurably uneven.
 template <class Bits>
 FASTGEN_INLINE Bits noise_bits(NoiseKey key, Bits id) {
   Bits x = id * 0x9e3779b1u + key.low;
   x = (x ^ x >> 16) * 0x7feb352du + key.high;
   x = (x ^ x >> 15) * 0x846ca68bu;
-  return (x ^ x >> 16) >> 1;
+  return (x ^ x >> 16) * 0x9e3779b1u >> 1;
 }
 
 constexpr float kNoiseStep = 4.65661287e-10f;  // 2^-31

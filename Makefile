@@ -34,8 +34,8 @@ sanitize: $(SANITIZE_VENV)/.base
 	FASTGEN_NATIVE_DIR=$(CURDIR)/build/sanitize/native \
 	$(SANITIZE_VENV)/bin/python -m fastgen check $(CHECK_ARGS)
 
-test-install: $(VENV)/.group-test
-	$(BIN)/python tools/check_install.py $(INSTALL_ARGS)
+test-install:
+	$(PYTHON) tools/check_install.py $(INSTALL_ARGS)
 
 # After this, the other targets install nothing in .venv, and so can run side by side.
 setup: build $(VENV)/.group-test $(VENV)/.group-lint

@@ -6,6 +6,7 @@ that kind. The back end follows the arrays' device. Importing this does not impo
 
 from fastgen.ops._penalties import get_token_penalty
 from fastgen.ops._sample import ProcessedLogits, SampleOutput, Status, process_logits, sample
+from fastgen.ops._static_graph import leave_unconverted as _leave_unconverted
 from fastgen.ops._step import Finish, advance_slots
 
 __all__ = [
@@ -18,3 +19,5 @@ __all__ = [
     "process_logits",
     "sample",
 ]
+
+_leave_unconverted(globals()[name] for name in __all__)

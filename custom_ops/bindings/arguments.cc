@@ -1,7 +1,5 @@
 #include "bindings/arguments.h"
 
-#include "bindings/paddle_schema.h"
-
 namespace fastgen {
 namespace {
 
@@ -45,8 +43,7 @@ bool store_scalar(const Schema& schema, const Field& field, py::handle given, vo
 
 }  // namespace
 
-PyOp::PyOp(const Schema& op_schema)
-    : schema(op_schema), paddle_names{paddle_name(schema, false), paddle_name(schema, true)} {
+PyOp::PyOp(const Schema& op_schema) : schema(op_schema) {
   for (size_t index = 0; index < schema.fields.size(); ++index) {
     if (schema.fields[index].role != Role::kOut) index_of[schema.fields[index].name] = index;
   }
@@ -90,38 +87,6 @@ Arguments::Arguments(const PyOp& py_op, const py::dict& given, py::handle out,
       tensors[index] = value;
     }
   }
-}
-
-py::tuple paddle_arguments(const PyOp& py_op, const py::dict& given, py::handle out,
-                           py::handle tensor_type) {
-  Arguments arguments(py_op, given, out, tensor_type, "a Paddle tensor");
-  const bool into = !out.is_none();
-  py::list call, listed, ints, floats;
-  int64_t listed_bits = 0;
-  call.append(py_op.paddle_names[into]);
-  for (size_t index = 0; index < arguments.tensors.size(); ++index) {
-    const Field& field = py_op.schema.fields[index];
-    const py::handle tensor = arguments.tensors[index];
-    if (field.scalar == Scalar::kInt) ints.append(field.value<int64_t>(&arguments.op));
-    if (field.scalar == Scalar::kBool) ints.append(int{field.value<bool>(&arguments.op)});
-    if (field.scalar == Scalar::kFloat) floats.append(field.value<float>(&arguments.op));
-    if (is_named_input(field, into)) call.append(tensor ? tensor : py::none());
-    if (!tensor) continue;
-    if (is_listed_input(field)) {
-      listed.append(tensor);
-      listed_bits |= int64_t{1} << index;
-    }
-    // Paddle would write to a hidden copy of a strided view.
-    if (field.role != Role::kIn && !tensor.attr("is_contiguous")().cast<bool>()) {
-      fail(py_op.schema.name, "%s is written to, so it must be contiguous, got a strided view",
-           field.name);
-    }
-  }
-  call.append(listed_bits ? py::object(listed) : py::none());
-  call.append(listed_bits);
-  call.append(ints);
-  call.append(floats);
-  return py::tuple(call);
 }
 
 }  // namespace fastgen

@@ -17,7 +17,6 @@ struct PyOp {
 
   const Schema& schema;
   py::dict index_of;
-  py::str paddle_names[2];
 };
 
 struct Arguments {
@@ -29,9 +28,5 @@ struct Arguments {
   OpStorage op;
   std::vector<py::handle> tensors;  // per field; null where there is none
 };
-
-// The arguments of Paddle's `_run_custom_op`; see paddle_schema.h.
-py::tuple paddle_arguments(const PyOp& py_op, const py::dict& given, py::handle out,
-                           py::handle tensor_type);
 
 }  // namespace fastgen

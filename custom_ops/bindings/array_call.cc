@@ -1,6 +1,7 @@
 #include "bindings/array_call.h"
 
 #include "bindings/foreign_array.h"
+#include "bindings/gil.h"
 #include "core/validate.h"
 
 namespace fastgen {
@@ -46,10 +47,7 @@ class ArrayCall {
         outputs.append(allocate(field.tensor(op)));
       }
     }
-    {
-      const py::gil_scoped_release unlocked;
-      kernel(op, context);
-    }
+    without_gil([&] { kernel(op, context); });
     return outputs;
   }
 

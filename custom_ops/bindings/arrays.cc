@@ -1,6 +1,7 @@
 // The Python module fastgen._native.arrays. It links no framework.
 #include "backends/cpu/thread_pool.h"
 #include "bindings/array_call.h"
+#include "bindings/paddle_arguments.h"
 #include "core/backend.h"
 #include "ops/schemas.h"
 
@@ -69,6 +70,7 @@ PYBIND11_MODULE(arrays, module) {
   py::class_<PyOp>(module, "Op")
       .def("fields", &describe_fields)
       .def("call", &call_with_arrays)
+      .def("call_paddle", &call_with_paddle)
       .def("paddle_arguments", &paddle_arguments);
   py::dict ops;
   for (const Schema& schema : all_schemas()) ops[schema.name] = PyOp(schema);

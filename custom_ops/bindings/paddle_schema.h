@@ -3,8 +3,7 @@
 //
 // Inputs:  the named tensors in field order, then one list of the optional inputs that were given.
 // Attrs:   `given`, a bit per field that is in that list; `ints` and `floats`, the scalars in field
-//          order. Paddle parses every declared input and attribute on every call, which for
-//          `sample` would cost as much as the kernel.
+//          order.
 // Outputs: the new tensors, then the in-place ones.
 //
 // Each op is registered twice. In `fastgen_<op>_into` the caller supplies the outputs.

@@ -1,6 +1,6 @@
 """Calls the ops on Paddle tensors, eagerly or in a static graph."""
 
-import re
+import ctypes
 from typing import TYPE_CHECKING, Any
 
 from fastgen._paddle_build import import_paddle
@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from fastgen.ops._dispatch import Arguments, Op, Outputs
 
 paddle = import_paddle()
-_TENSOR_TYPES = (paddle.Tensor, paddle.pir.Value)
-_run_custom_op = paddle._C_ops._run_custom_op
+_is_eager = paddle.in_dynamic_mode
 
 
 class PaddleBinding:
     def __init__(self) -> None:
-        paddle_library()
+        entry = paddle_library().fastgen_call_eagerly
+        self._eager_function = ctypes.cast(entry, ctypes.c_void_p).value or 0
 
     def run(
         self, op: "Op", arguments: "Arguments", out: "Outputs | None", stream: Any
@@ -27,24 +27,23 @@ class PaddleBinding:
                 f"{op.name}: stream must be None for Paddle tensors, which use Paddle's current "
                 f"stream, got {stream!r}"
             )
-        call = op.native.paddle_arguments(arguments, out, _TENSOR_TYPES)
-        try:
-            outputs: list[Array] = _run_custom_op(*call)
-        except ValueError as error:
-            raise ValueError(_own_message(op.name, str(error))) from None
+        if _is_eager():
+            return op.native.call_paddle(arguments, out, paddle.Tensor, self._eager_function)
+        call = op.native.paddle_arguments(arguments, out, (paddle.pir.Value, paddle.Tensor))
+        outputs: list[Array] = paddle._C_ops._run_custom_op(*call)
         return outputs[: op.output_count] if out is None else list(out)
 
     def fresh_seeds(self, like: Array) -> Array:
-        rows = like.shape[0] if like.shape else 1
-        if rows < 0:
-            rows = paddle.shape(like)[0]
-        # Paddle's generator gives 31 bits at a time.
-        halves = paddle.randint(0, 2**31 - 1, [2, rows], dtype="int64")
-        seeds = halves[0] * 2**31 + halves[1]
-        return seeds.to(like.place) if paddle.in_dynamic_mode() else seeds
-
-
-def _own_message(op_name: str, text: str) -> str:
-    """Without the error class, source position and call stack that Paddle adds."""
-    found = re.search(rf"\(InvalidArgument\) ({op_name}: .*?)\s*\(at [^()]*\)", text, re.DOTALL)
-    return found[1] if found else text
+        shape = like.shape
+        rows = shape[0] if shape else 1
+        # Paddle's generator gives 32 bits at a time, so two draws make a seed.
+        if _is_eager():
+            halves = paddle._C_ops.randint(-(2**31), 2**31 - 1, [rows, 2], paddle.int32, like.place)
+            return (
+                paddle._C_ops.view_dtype(halves, paddle.int64)
+                if rows
+                else halves[:, 0].astype("int64")
+            )
+        size = [2, rows if rows >= 0 else paddle.shape(like)[0]]
+        halves = paddle.randint(0, 2**31 - 1, size, dtype="int64")
+        return halves[0] * 2**31 + halves[1]

@@ -1,0 +1,80 @@
+#include "bindings/paddle_arguments.h"
+
+#include <algorithm>
+
+#include "bindings/paddle_eager.h"
+#include "bindings/paddle_schema.h"
+#include "core/validate.h"
+
+namespace fastgen {
+namespace {
+
+constexpr const char* kKind = "a Paddle tensor";
+
+DType dtype_of(py::handle tensor) {
+  const auto name = tensor.attr("dtype").attr("name").attr("lower")().cast<std::string>();
+  return DType(std::find(kDTypeNames, std::end(kDTypeNames) - 1, name) - kDTypeNames);
+}
+
+// Paddle aborts if shape or dtype inference throws, so a graph gets only calls that will pass it.
+void rehearse_inference(const Schema& schema, Arguments& arguments) {
+  for (size_t index = 0; index < schema.fields.size(); ++index) {
+    const Field& field = schema.fields[index];
+    const py::handle tensor = arguments.tensors[index];
+    if (!tensor) continue;
+    std::vector<int64_t> shape;
+    for (const py::handle length : tensor.attr("shape")) shape.push_back(length.cast<int64_t>());
+    set_shape(schema, field, &arguments.op, shape.data(), shape.size());
+    field.tensor(&arguments.op).dtype = dtype_of(tensor);
+  }
+  infer_dtypes(schema, &arguments.op);
+  infer_shapes(schema, &arguments.op);
+}
+
+}  // namespace
+
+py::list call_with_paddle(const PyOp& py_op, const py::dict& given, py::handle out,
+                          py::handle tensor_type, uintptr_t eager_function) {
+  Arguments arguments(py_op, given, out, tensor_type, kKind);
+  std::vector<void*> tensors;
+  tensors.reserve(arguments.tensors.size());
+  for (const py::handle tensor : arguments.tensors) tensors.push_back(tensor.ptr());
+  const bool into = !out.is_none();
+  reinterpret_cast<EagerFunction>(eager_function)(py_op.schema, arguments.op, into, tensors.data());
+  if (into) return py::list(py::reinterpret_borrow<py::object>(out));
+  py::list outputs;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (py_op.schema.fields[index].role != Role::kOut) continue;
+    outputs.append(py::reinterpret_steal<py::object>(static_cast<PyObject*>(tensors[index])));
+  }
+  return outputs;
+}
+
+py::tuple paddle_arguments(const PyOp& py_op, const py::dict& given, py::handle out,
+                           py::handle tensor_type) {
+  Arguments arguments(py_op, given, out, tensor_type, kKind);
+  rehearse_inference(py_op.schema, arguments);
+  const bool into = !out.is_none();
+  py::list call, listed, ints, floats;
+  int64_t listed_bits = 0;
+  call.append(paddle_name(py_op.schema, into));
+  for (size_t index = 0; index < arguments.tensors.size(); ++index) {
+    const Field& field = py_op.schema.fields[index];
+    const py::handle tensor = arguments.tensors[index];
+    if (field.scalar == Scalar::kInt) ints.append(field.value<int64_t>(&arguments.op));
+    if (field.scalar == Scalar::kBool) ints.append(int{field.value<bool>(&arguments.op)});
+    if (field.scalar == Scalar::kFloat) floats.append(field.value<float>(&arguments.op));
+    if (is_named_input(field, into)) call.append(tensor ? tensor : py::none());
+    if (tensor && is_listed_input(field)) {
+      listed.append(tensor);
+      listed_bits |= int64_t{1} << index;
+    }
+  }
+  call.append(listed_bits ? py::object(listed) : py::none());
+  call.append(listed_bits);
+  call.append(ints);
+  call.append(floats);
+  return py::tuple(call);
+}
+
+}  // namespace fastgen

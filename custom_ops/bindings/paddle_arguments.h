@@ -1,0 +1,17 @@
+// The Python module's side of calls on Paddle tensors. It needs none of Paddle's headers.
+#pragma once
+
+#include "bindings/arguments.h"
+
+namespace fastgen {
+
+// Runs an op now and returns its outputs. `eager_function` is the address of an EagerFunction.
+py::list call_with_paddle(const PyOp& py_op, const py::dict& given, py::handle out,
+                          py::handle tensor_type, uintptr_t eager_function);
+
+// The arguments of Paddle's `_run_custom_op`, which adds an op to a static graph; see
+// paddle_schema.h.
+py::tuple paddle_arguments(const PyOp& py_op, const py::dict& given, py::handle out,
+                           py::handle tensor_type);
+
+}  // namespace fastgen

@@ -1,0 +1,152 @@
+#include "bindings/paddle_call.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "bindings/paddle_recording.h"
+#include "core/backend.h"
+#include "core/validate.h"
+
+namespace fastgen {
+namespace {
+
+using Shape = std::vector<int64_t>;
+using paddle::DataType;
+
+// In the order of DType.
+constexpr DataType kPaddleTypes[] = {
+    DataType::FLOAT32, DataType::FLOAT16, DataType::BFLOAT16, DataType::INT64,    DataType::INT32,
+    DataType::BOOL,    DataType::UINT8,   DataType::FLOAT64,  DataType::INT8,     DataType::INT16,
+    DataType::UINT16,  DataType::UINT32,  DataType::UINT64,   DataType::UNDEFINED};
+
+Device device_of(const phi::Place& place) {
+  switch (place.GetType()) {
+    case phi::AllocationType::CPU:
+    case phi::AllocationType::GPUPINNED:
+      return Device::kCpu;
+    case phi::AllocationType::GPU:
+      return Device::kCuda;
+    case phi::AllocationType::XPU:
+      return Device::kXpu;
+    default:
+      return Device::kOther;
+  }
+}
+
+void* stream_of([[maybe_unused]] const paddle::Tensor& tensor) {
+#ifdef PADDLE_WITH_CUDA
+  if (tensor.is_gpu()) return tensor.stream();
+#endif
+  return nullptr;
+}
+
+thread_local Recording* recording = nullptr;
+
+}  // namespace
+
+DataType to_paddle(DType dtype) { return kPaddleTypes[static_cast<int>(dtype)]; }
+
+DType from_paddle(DataType dtype) {
+  return DType(std::find(kPaddleTypes, std::end(kPaddleTypes) - 1, dtype) - kPaddleTypes);
+}
+
+void PaddleCall::bind(const Field& field, const paddle::Tensor& given) {
+  if (!given.defined()) return;
+  if (!given.is_dense_tensor() || (!given.initialized() && given.numel() != 0)) {
+    fail(schema_.name, "%s must be a dense tensor that holds data", field.name);
+  }
+  check_place(field, given);
+  const paddle::Tensor* tensor = &given;
+  if (!static_cast<const phi::DenseTensor*>(given.impl().get())->meta().is_contiguous()) {
+    if (field.role != Role::kIn) {
+      fail(schema_.name, "%s is written to, so it must be contiguous, got a strided view",
+           field.name);
+    }
+    tensor = &held_.emplace_back(paddle::Tensor(given).contiguous());
+  }
+  set_shape(schema_, field, &op_, tensor->dims().Get(), tensor->dims().size());
+  Tensor& view = field.tensor(&op_);
+  view.dtype = from_paddle(tensor->dtype());
+  view.data = view.size() ? const_cast<void*>(tensor->data()) : nullptr;
+  if (recording) recording->keep(*tensor);
+}
+
+void PaddleCall::check_place(const Field& field, const paddle::Tensor& tensor) {
+  if (field.on_host) {
+    if (device_of(tensor.place()) != Device::kCpu) {
+      fail(schema_.name, "%s must be on the CPU, got %s", field.name,
+           tensor.place().DebugString().c_str());
+    }
+  } else if (!lead_) {
+    lead_ = &tensor;
+    lead_name_ = field.name;
+  } else if (tensor.place() != lead_->place()) {
+    fail(schema_.name, "%s must be on %s, as %s is, got %s", field.name,
+         lead_->place().DebugString().c_str(), lead_name_, tensor.place().DebugString().c_str());
+  }
+}
+
+paddle::Tensor PaddleCall::allocate(const Shape& shape, DType dtype) const {
+  return recording ? recording->output(shape, to_paddle(dtype))
+                   : paddle::experimental::empty(shape, to_paddle(dtype), lead_->place());
+}
+
+// Paddle's allocator orders reuse on the stream, so the memory may be released on return.
+void* PaddleCall::scratch(void* owner, size_t bytes) {
+  PaddleCall& call = *static_cast<PaddleCall*>(owner);
+  const Shape shape{static_cast<int64_t>(std::max<size_t>(bytes, 1))};
+  return call.held_.emplace_back(call.allocate(shape, DType::kUInt8)).data();
+}
+
+std::vector<paddle::Tensor> PaddleCall::prepare() {
+  std::vector<Tensor> supplied;
+  for (const Field& field : schema_.fields) {
+    if (into_ && field.role == Role::kOut) supplied.push_back(field.tensor(&op_));
+  }
+  validate(schema_, &op_);
+  const Device device = device_of(lead_->place());
+  kernel_ = kernel_for(schema_, device);
+  if (recording && device != Device::kCpu) fail(schema_.name, "only CPU calls can be recorded");
+
+  std::vector<paddle::Tensor> outputs;
+  size_t index = 0;
+  for (const Field& field : schema_.fields) {
+    if (field.role != Role::kOut) continue;
+    Tensor& view = field.tensor(&op_);
+    if (into_) {
+      check_output(schema_, field, view, supplied[index++]);
+    } else {
+      outputs.push_back(allocate(Shape(view.shape, view.shape + view.rank), view.dtype));
+      view.data = view.size() ? outputs.back().data() : nullptr;
+    }
+  }
+  return outputs;
+}
+
+void PaddleCall::run() {
+  kernel_(&op_, Context{stream_of(*lead_), lead_->place().GetDeviceId(), &scratch, this});
+  if (recording) recording->add(kernel_, op_);
+}
+
+}  // namespace fastgen
+
+// Called through ctypes, which releases the GIL.
+extern "C" {
+
+void fastgen_begin_recording() { fastgen::recording = new fastgen::Recording; }
+
+void* fastgen_end_recording() { return std::exchange(fastgen::recording, nullptr); }
+
+// Null, or the reason for a failure.
+const char* fastgen_replay(const void* recording) {
+  static thread_local std::string reason;
+  try {
+    static_cast<const fastgen::Recording*>(recording)->replay();
+    return nullptr;
+  } catch (const std::exception& error) {
+    return (reason = error.what()).c_str();
+  }
+}
+
+void fastgen_free_recording(void* recording) { delete static_cast<fastgen::Recording*>(recording); }
+}

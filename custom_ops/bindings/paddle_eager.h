@@ -1,0 +1,14 @@
+// Eager calls go straight from the Python module to the Paddle library through this function.
+// Paddle's own dispatch copies the op's schema and builds a gradient node on every call, which
+// takes longer than sampling a row.
+#pragma once
+
+#include "core/schema.h"
+
+namespace fastgen {
+
+// `tensors` has a paddle.Tensor or null per field. Unless `into`, the outputs' entries receive new
+// references. Call it holding the GIL.
+using EagerFunction = void (*)(const Schema& schema, OpStorage& op, bool into, void** tensors);
+
+}  // namespace fastgen

@@ -1,0 +1,99 @@
+"""The ops under paddle.jit.to_static, as a whole graph and under bytecode translation."""
+
+import numpy as np
+import paddle
+import pytest
+from paddle.static import InputSpec
+
+from fastgen import ops
+from fastgen.ops._runtime import native
+
+MODES = pytest.mark.parametrize("full_graph", [True, False])
+
+
+@pytest.fixture
+def inputs():
+    rng = np.random.default_rng(0)
+    arrays = rng.integers(0, 90, (5, 4)), rng.normal(size=(5, 90)), rng.uniform(1, 2, 5)
+    return [paddle.to_tensor(a if a.dtype == np.int64 else a.astype("float32")) for a in arrays]
+
+
+def penalise_and_sample(ids, logits, penalty):
+    penalised = ops.get_token_penalty(ids, logits, penalty)
+    out = ops.sample(penalised, seed=3, top_k=5, temperature=penalty, history=ids, top_logprobs=2)
+    return penalised, out.tokens, out.top_logprobs
+
+
+def test_every_op_is_registered_with_paddle(inputs):
+    ops.get_token_penalty(*inputs)
+    registered = paddle.base.framework.OpProtoHolder.instance().op_proto_map
+    assert {f"fastgen_{name}" for name in native.ops} <= set(registered)
+
+
+@MODES
+def test_a_graph_gives_the_eager_results(inputs, full_graph):
+    static = paddle.jit.to_static(penalise_and_sample, full_graph=full_graph)
+    for got, expected in zip(static(*inputs), penalise_and_sample(*inputs), strict=True):
+        np.testing.assert_array_equal(got.numpy(), expected.numpy())
+
+
+def test_shapes_and_dtypes_are_inferred_with_open_dimensions(inputs):
+    specs = [InputSpec([None, None], "int64"), InputSpec([None, 90]), InputSpec([None])]
+    static = paddle.jit.to_static(penalise_and_sample, input_spec=specs, full_graph=True)
+    outputs = static.concrete_program.outputs
+    assert [list(value.shape) for value in outputs] == [[-1, 90], [-1], [-1, 2]]
+    assert [value.dtype.name for value in outputs] == ["FLOAT32", "INT64", "FLOAT32"]
+    assert list(static(*(tensor[:2] for tensor in inputs))[1].shape) == [2]
+
+
+def test_a_wrong_dtype_is_refused_while_the_graph_is_built(inputs):
+    ids, logits, penalty = inputs
+    static = paddle.jit.to_static(penalise_and_sample, full_graph=True)
+    with pytest.raises(ValueError, match="pre_ids must be int64, got int32"):
+        static(ids.astype("int32"), logits, penalty)
+
+
+def advance(tokens, history, history_len, output_len, finish):
+    ops.advance_slots(tokens, history, history_len, output_len, finish, max_tokens=2)
+    return tokens + 1
+
+
+@MODES
+def test_an_update_in_place_reaches_the_callers_tensors(full_graph):
+    static = paddle.jit.to_static(advance, full_graph=full_graph)
+    history, finish = paddle.zeros([1, 4], "int64"), paddle.zeros([1], "int32")
+    lengths = [paddle.zeros([1], "int64") for _ in range(2)]
+    for token in (7, 8, 9):
+        static(paddle.to_tensor([token]), history, *lengths, finish)
+    assert history.tolist() == [[7, 8, 0, 0]]
+    assert finish.tolist() == [ops.Finish.LENGTH]
+
+
+def unseeded(logits):
+    return ops.sample(logits).tokens
+
+
+@MODES
+def test_a_graph_draws_fresh_seeds_on_each_run(full_graph):
+    static, flat = paddle.jit.to_static(unseeded, full_graph=full_graph), paddle.zeros([8, 5000])
+    paddle.seed(0)
+    assert len(set(static(flat).tolist() + static(flat).tolist())) > 12
+
+
+def test_open_dimensions_that_disagree_are_refused_when_the_graph_runs(inputs):
+    ids, logits, penalty = inputs
+    specs = [InputSpec([None, None], "int64"), InputSpec([None, None]), InputSpec([None])]
+    static = paddle.jit.to_static(penalise_and_sample, input_spec=specs, full_graph=True)
+    with pytest.raises(ValueError, match="pre_ids must have shape"):
+        static(ids[:2], logits, penalty)
+
+
+@MODES
+def test_tensors_from_outside_the_graph_are_captured(inputs, full_graph):
+    ids, logits, penalty = inputs
+
+    def penalise(x):
+        return ops.get_token_penalty(ids, x, penalty)
+
+    static = paddle.jit.to_static(penalise, full_graph=full_graph)
+    assert static(logits).tolist() == penalise(logits).tolist()

@@ -50,8 +50,8 @@ for _ in range(10):
 def test_idle_workers_go_to_sleep():
     run("""
 def running():
-    states = [open(f"/proc/self/task/{t}/stat").read().split()[2] for t in os.listdir("/proc/self/task")]
-    return states.count("R")
+    tasks = os.listdir("/proc/self/task")
+    return [open(f"/proc/self/task/{t}/stat").read().split()[2] for t in tasks].count("R")
 assert len(os.listdir("/proc/self/task")) >= 3
 while running() > 1:
     time.sleep(0.01)

@@ -12,6 +12,7 @@ from fastgen import __version__
 
 # Each is a module of this package, with add_arguments(parser) and run(args) -> exit status.
 COMMANDS = {
+    "check": "run the conformance suite on each back end",
     "info": "show the back ends, instruction set, threads and Paddle build",
 }
 

@@ -1,0 +1,1 @@
+"""NumPy statements of the samplers' meaning, written from the docs and sharing no kernel code."""

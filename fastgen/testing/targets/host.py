@@ -1,0 +1,58 @@
+"""Native back ends that work on host memory, reached through NumPy."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastgen.ops import _array_libraries, _dispatch, _runtime
+from fastgen.testing.compare import Array
+from fastgen.testing.targets.base import Allocate, Limits, Target
+
+_SIMULATOR_LIMITS = Limits(elements=1 << 14, rows=64)
+_allocate: ContextVar[Allocate] = ContextVar("allocate", default=np.empty)
+
+
+class _Watched(np.ndarray[Any, Any]):
+    """An array whose ops get their results and scratch from the suite, with guard bands."""
+
+
+class _WatchedLibrary(_array_libraries._NumPy):
+    def empty(self, shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+        return _allocate.get()(shape, np.dtype(_array_libraries.numpy_dtype(dtype)))
+
+
+_dispatch._bindings[_Watched] = _dispatch._ArrayBinding(_WatchedLibrary(np.ndarray, np))
+
+
+@dataclass
+class HostTarget(Target):
+    """The registered back end of the same name."""
+
+    def serves(self, kernel: str) -> bool:
+        return any(kernel in each.ops for each in _runtime.backends() if each.name == self.name)
+
+    def active(self) -> AbstractContextManager[object]:
+        return _runtime.use_backend(self.name)
+
+    def put(self, values: Array, host: bool) -> Any:
+        return values.view(_Watched)
+
+    @contextmanager
+    def allocating(self, allocate: Allocate) -> Iterator[None]:
+        token = _allocate.set(allocate)
+        try:
+            yield
+        finally:
+            _allocate.reset(token)
+
+
+def targets() -> Iterator[Target]:
+    for backend in _runtime.backends():
+        if backend.name.startswith("cpu-"):
+            yield HostTarget(backend.name, "cpu", backend.unavailable, invariant=True)
+        elif backend.device == "cpu":
+            yield HostTarget(backend.name, "", backend.unavailable, limits=_SIMULATOR_LIMITS)

@@ -6,11 +6,19 @@
 #include "ops/embedding.h"
 #include "ops/gather_tokens.h"
 #include "ops/get_token_penalty.h"
+#include "ops/get_token_penalty_multi_scores.h"
 #include "ops/linear.h"
+#include "ops/ngram_match.h"
 #include "ops/norm.h"
+#include "ops/padding.h"
 #include "ops/paged_attention.h"
+#include "ops/probabilities.h"
 #include "ops/rotary_embedding.h"
 #include "ops/sample.h"
+#include "ops/set_stop_value_multi_ends.h"
+#include "ops/set_value_by_flags_and_idx.h"
+#include "ops/step_paddle.h"
+#include "ops/update_inputs.h"
 
 namespace fastgen {
 
@@ -25,15 +33,29 @@ using AllOps = OpList<
     AdvanceSlots,
     Embedding,
     GatherTokens,
+    GetPaddingOffset,
     GetTokenPenalty,
+    GetTokenPenaltyMultiScores,
     LayerNorm,
     Linear,
+    MinPSampling,
+    NgramMatch,
     PackWeight,
     PagedAttention,
     ProcessLogits,
+    RebuildPadding,
+    RecoverDecodeTask,
+    RejectionTopPSampling,
     RmsNorm,
     RotaryEmbedding,
-    Sample>;
+    Sample,
+    SetStopValueMultiEnds,
+    SetValueByFlagsAndIdx,
+    StepPaddle,
+    TopKRenormProbs,
+    TopPSampling,
+    UpdateInputs,
+    UpdateInputsV1>;
 // clang-format on
 
 }  // namespace fastgen

@@ -4,8 +4,28 @@ Each takes Paddle tensors, or the arrays of one other library (NumPy, PyTorch, C
 that kind. The back end follows the arrays' device. Importing this does not import Paddle.
 """
 
-from fastgen.ops._penalties import get_token_penalty
+from fastgen.ops._padding import get_padding_offset, rebuild_padding
+from fastgen.ops._penalties import (
+    get_token_penalty,
+    get_token_penalty_multi_scores,
+    get_token_penalty_once,
+)
+from fastgen.ops._probabilities import (
+    min_p_sampling,
+    rejection_top_p_sampling,
+    top_k_renorm_probs,
+    top_p_sampling,
+)
 from fastgen.ops._sample import ProcessedLogits, SampleOutput, Status, process_logits, sample
+from fastgen.ops._slot_state import (
+    ngram_match,
+    recover_decode_task,
+    set_stop_value_multi_ends,
+    set_value_by_flags_and_idx,
+    step_paddle,
+    update_inputs,
+    update_inputs_v1,
+)
 from fastgen.ops._static_graph import leave_unconverted as _leave_unconverted
 from fastgen.ops._step import Finish, advance_slots
 
@@ -15,9 +35,24 @@ __all__ = [
     "SampleOutput",
     "Status",
     "advance_slots",
+    "get_padding_offset",
     "get_token_penalty",
+    "get_token_penalty_multi_scores",
+    "get_token_penalty_once",
+    "min_p_sampling",
+    "ngram_match",
     "process_logits",
+    "rebuild_padding",
+    "recover_decode_task",
+    "rejection_top_p_sampling",
     "sample",
+    "set_stop_value_multi_ends",
+    "set_value_by_flags_and_idx",
+    "step_paddle",
+    "top_k_renorm_probs",
+    "top_p_sampling",
+    "update_inputs",
+    "update_inputs_v1",
 ]
 
 _leave_unconverted(globals()[name] for name in __all__)

@@ -1,9 +1,17 @@
 """Penalties on logits."""
 
+from typing import overload
+
 from fastgen.ops._array_libraries import Array
 from fastgen.ops._dispatch import Op
+from fastgen.ops._positional import InPlaceOp, rank_of
 
 _get_token_penalty = Op("get_token_penalty")
+_multi_scores = InPlaceOp(
+    "get_token_penalty_multi_scores",
+    {"bad_tokens_len"},
+    {"prompt_ids", "prompt_len", "bad_tokens_len"},
+)
 
 
 def get_token_penalty(pre_ids: Array, logits: Array, penalty_scores: Array) -> Array:
@@ -18,3 +26,65 @@ def get_token_penalty(pre_ids: Array, logits: Array, penalty_scores: Array) -> A
         penalty_scores: [B], of the dtype of `logits`. Any value is accepted.
     """
     return _get_token_penalty(pre_ids=pre_ids, logits=logits, penalty_scores=penalty_scores)[0]
+
+
+get_token_penalty_once = get_token_penalty
+
+
+@overload
+def get_token_penalty_multi_scores(
+    pre_ids: Array,
+    logits: Array,
+    penalty_scores: Array,
+    frequency_scores: Array,
+    presence_scores: Array,
+    temperatures: Array,
+    bad_tokens: Array,
+    cur_len: Array,
+    min_len: Array,
+    eos_token_id: Array,
+    /,
+) -> Array: ...
+@overload
+def get_token_penalty_multi_scores(
+    pre_ids: Array,
+    prompt_ids: Array,
+    prompt_len: Array,
+    logits: Array,
+    penalty_scores: Array,
+    frequency_scores: Array,
+    presence_scores: Array,
+    temperatures: Array,
+    bad_tokens: Array,
+    cur_len: Array,
+    min_len: Array,
+    eos_token_id: Array,
+    /,
+) -> Array: ...
+@overload
+def get_token_penalty_multi_scores(
+    pre_ids: Array,
+    prompt_ids: Array,
+    prompt_len: Array,
+    logits: Array,
+    penalty_scores: Array,
+    frequency_scores: Array,
+    presence_scores: Array,
+    temperatures: Array,
+    bad_tokens: Array,
+    bad_tokens_len: Array,
+    cur_len: Array,
+    min_len: Array,
+    eos_token_id: Array,
+    /,
+) -> Array: ...
+def get_token_penalty_multi_scores(*values: Array) -> Array:
+    """Apply minimum length, three penalties, temperature and bans to `logits`, and return it.
+
+    It takes 10 arguments (FastDeploy's XPU signature), 12 or 13 (its GPU signatures). `logits` is
+    changed in place. See docs/fastdeploy-ops.md.
+    """
+    arguments = _multi_scores.bind(values)
+    if rank_of(arguments["bad_tokens"]) == 1:
+        arguments["bad_tokens"] = arguments["bad_tokens"][None]
+    return _multi_scores.run(arguments)[0]

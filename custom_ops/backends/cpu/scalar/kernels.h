@@ -8,7 +8,16 @@ namespace fastgen::cpu::scalar {
 void run(const AdvanceSlots& op);
 void run(const Embedding& op);
 void run(const GatherTokens& op);
+void run(const GetPaddingOffset& op);
 void run(const GetTokenPenalty& op);
+void run(const NgramMatch& op);
 void run(const PackWeight& op);
+void run(const RebuildPadding& op);
+void run(const RecoverDecodeTask& op);
+void run(const SetStopValueMultiEnds& op);
+void run(const SetValueByFlagsAndIdx& op);
+void run(const StepPaddle& op);
+void run(const UpdateInputs& op);
+void run(const UpdateInputsV1& op);
 
 }  // namespace fastgen::cpu::scalar

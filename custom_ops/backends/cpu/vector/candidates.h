@@ -34,25 +34,73 @@ class Candidates {
     }
   }
 
-  // The first k by rank among the values of at least `least`.
-  void take_top(const RowLogits& row, int64_t k, float least = -FLT_MAX) {
-    // k blocks reach the k-th largest block maximum, so no lower value is in the top k. A bound
-    // within 0.1% of it takes fewer passes to find, and admits hardly more.
-    const Ranking maxima{row.maxima(), nullptr, round_up(row.blocks(), kLanes)};
-    const float bound = k <= row.blocks() ? maxima.key_reaching(k, 1 << 13) : least;
-    take_at_least(row, bound > least ? bound : least);
-    if (count <= k) return;
-    const Rank cut = Ranking{values, nullptr, count}.cut_reaching(k);
-    int64_t kept = 0;
-    for (int64_t start = 0; start < count; start += kLanes) {
-      const F32 vector = load(values + start);
-      unsigned lanes = set_lanes(cut.admits(vector, start) & (vector >= least));
-      for (; lanes; lanes &= lanes - 1, ++kept) {
-        values[kept] = values[start + __builtin_ctz(lanes)];
-        ids_[kept] = ids_[start + __builtin_ctz(lanes)];
+  void take_at_least(const RowLogits& row, float bound) {
+    whole_row_ = false;
+    int64_t taken = 0;
+    for (int64_t first = 0; first < row.blocks(); first += kLanes) {
+      unsigned blocks = set_lanes(load(row.maxima() + first) >= bound);
+      for (; blocks; blocks &= blocks - 1) {
+        const int64_t block = first + __builtin_ctz(blocks);
+        const float* const source = row.block(block);
+        uint64_t lanes = 0;
+        for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
+          lanes |= uint64_t{set_lanes(load(source + offset) >= bound)} << offset;
+        }
+        for (; lanes; lanes &= lanes - 1, ++taken) {
+          values[taken] = source[__builtin_ctzll(lanes)];
+          ids_[taken] = block * RowLogits::kBlock + __builtin_ctzll(lanes);
+        }
       }
     }
+    pad_from(taken);
+  }
+
+  // The first k by rank among the values of at least `least`.
+  void take_top(const RowLogits& row, int64_t k, float least = -FLT_MAX) {
+    take_around_top(row, k, least);
+    if (count <= k) return;
+    const Rank cut = Ranking{values, nullptr, count}.cut_reaching(k);
+    compact(
+        [=](F32 vector, int64_t start) { return cut.admits(vector, start) & (vector >= least); });
+  }
+
+  // Likewise, with the values that equal the k-th. Returns false if there are fewer than k.
+  bool take_top_and_ties(const RowLogits& row, int64_t k, float least) {
+    take_around_top(row, k, least);
+    const float last = Ranking{values, nullptr, count}.key_reaching(k);
+    if (last < least) return false;
+    compact([=](F32 vector, int64_t) { return vector >= last; });
+    return true;
+  }
+
+  // Moves the tokens for which keeps(values, start) holds to the front. Their weights are lost.
+  template <class Keeps>
+  FASTGEN_INLINE void compact(Keeps keeps) {
+    int64_t kept = 0;
+    for (int64_t start = 0; start < count; start += kLanes) {
+      unsigned lanes = set_lanes(keeps(load(values + start), start));
+      for (; lanes; lanes &= lanes - 1, ++kept) {
+        values[kept] = values[start + __builtin_ctz(lanes)];
+        ids_[kept] = id(start + __builtin_ctz(lanes));
+      }
+    }
+    whole_row_ = false;
     pad_from(kept);
+  }
+
+  // Writes the few tokens of take_top() in rank order, and returns their number.
+  int64_t list_by_rank(int64_t* ids, float* ranked) const {
+    int64_t listed = 0;
+    for (; listed < count && values[listed] > -rules::infinity(); ++listed) {
+      int64_t place = listed;
+      for (; place > 0 && ranked[place - 1] < values[listed]; --place) {
+        ranked[place] = ranked[place - 1];
+        ids[place] = ids[place - 1];
+      }
+      ranked[place] = values[listed];
+      ids[place] = id(listed);
+    }
+    return listed;
   }
 
   // Sets each weight to weight_of(value), and returns their sum.
@@ -120,25 +168,12 @@ class Candidates {
  private:
   static constexpr int64_t capacity(int64_t vocab) { return round_up(vocab, RowLogits::kBlock); }
 
-  void take_at_least(const RowLogits& row, float bound) {
-    whole_row_ = false;
-    int64_t taken = 0;
-    for (int64_t first = 0; first < row.blocks(); first += kLanes) {
-      unsigned blocks = set_lanes(load(row.maxima() + first) >= bound);
-      for (; blocks; blocks &= blocks - 1) {
-        const int64_t block = first + __builtin_ctz(blocks);
-        const float* const source = row.block(block);
-        uint64_t lanes = 0;
-        for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
-          lanes |= uint64_t{set_lanes(load(source + offset) >= bound)} << offset;
-        }
-        for (; lanes; lanes &= lanes - 1, ++taken) {
-          values[taken] = source[__builtin_ctzll(lanes)];
-          ids_[taken] = block * RowLogits::kBlock + __builtin_ctzll(lanes);
-        }
-      }
-    }
-    pad_from(taken);
+  void take_around_top(const RowLogits& row, int64_t k, float least) {
+    // k blocks reach the k-th largest block maximum, so no lower value is in the top k. A bound
+    // within 0.1% of it takes fewer passes to find, and admits hardly more.
+    const Ranking maxima{row.maxima(), nullptr, round_up(row.blocks(), kLanes)};
+    const float bound = k <= row.blocks() ? maxima.key_reaching(k, 1 << 13) : least;
+    take_at_least(row, bound > least ? bound : least);
   }
 
   void pad_from(int64_t taken) {

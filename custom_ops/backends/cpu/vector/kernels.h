@@ -9,12 +9,17 @@
 namespace fastgen::cpu::FASTGEN_ISA {
 
 void run(const Activation& op);
+void run(const GetTokenPenaltyMultiScores& op);
 void run(const LayerNorm& op);
 void run(const Linear& op);
+void run(const MinPSampling& op);
 void run(const PagedAttention& op);
 void run(const ProcessLogits& op);
+void run(const RejectionTopPSampling& op);
 void run(const RmsNorm& op);
 void run(const RotaryEmbedding& op);
 void run(const Sample& op);
+void run(const TopKRenormProbs& op);
+void run(const TopPSampling& op);
 
 }  // namespace fastgen::cpu::FASTGEN_ISA

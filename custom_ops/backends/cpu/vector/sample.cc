@@ -51,17 +51,7 @@ class RowSampler {
   // The first `count` tokens by rank; -1 and -inf past the vocabulary.
   void list_top(int64_t count, int64_t* ids, float* logits) {
     candidates_.take_top(logits_, count);
-    int64_t listed = 0;
-    for (; listed < candidates_.count && candidates_.values[listed] > -rules::infinity();
-         ++listed) {
-      int64_t place = listed;
-      for (; place > 0 && logits[place - 1] < candidates_.values[listed]; --place) {
-        logits[place] = logits[place - 1];
-        ids[place] = ids[place - 1];
-      }
-      logits[place] = candidates_.values[listed];
-      ids[place] = candidates_.id(listed);
-    }
+    int64_t listed = candidates_.list_by_rank(ids, logits);
     for (int64_t id = 0; listed < count; ++id) {
       const bool exists = id < logits_.vocab();
       if (exists && logits_.at(id) > -rules::infinity()) continue;

@@ -44,9 +44,10 @@ struct Ranking {
   }
 
   // The largest key such that it and the keys above it weigh `target`; -inf if there is none. With
-  // `slack`, the result may be up to that many floats lower.
-  float key_reaching(int64_t target, int64_t slack = 0) const {
-    int64_t high = rules::rank_key(rules::infinity()), low = -high;
+  // `slack`, the result may be up to that many floats lower. Known bounds on it save passes.
+  float key_reaching(int64_t target, int64_t slack = 0, float lowest = -rules::infinity(),
+                     float highest = rules::infinity()) const {
+    int64_t low = rules::rank_key(lowest), high = rules::rank_key(highest);
     while (high - low > slack) {
       const int64_t middle = high - (high - low) / 2;
       const float bound = rules::from_rank_key(middle);

@@ -1,0 +1,53 @@
+"""FastDeploy-compatible packing and unpacking. docs/fastdeploy-ops.md is their contract."""
+
+from fastgen.ops._array_libraries import Array
+from fastgen.ops._dispatch import Op
+from fastgen.ops._positional import rank_of
+
+_get_padding_offset = Op("get_padding_offset")
+_rebuild_padding = Op("rebuild_padding")
+
+
+def get_padding_offset(
+    input_ids: Array, cum_offsets: Array, token_num: int | Array, seq_len: Array, /
+) -> tuple[Array, Array, Array, Array, Array]:
+    """Pack the first `seq_len` ids of each row into one vector.
+
+    Returns `x_remove_padding`, `cum_offsets_out`, `padding_offset`, `cu_seqlens_q` and
+    `cu_seqlens_k`. Arguments that disagree with `seq_len` raise `ValueError`.
+    """
+    packed, padding, offsets, starts_q, starts_k = _get_padding_offset(
+        input_ids=input_ids, cum_offsets=cum_offsets, token_num=_on_host(token_num), seq_len=seq_len
+    )
+    if rank_of(cum_offsets) == 2:
+        padding = padding[:, None]
+    return packed, padding, offsets, starts_q, starts_k
+
+
+def rebuild_padding(
+    tmp_out: Array,
+    cu_seqlens_q: Array,
+    seq_len_this_time: Array,
+    seq_lens_decoder: Array,
+    seq_lens_encoder: Array,
+    output_padding_offset: Array | None,
+    max_input_length: int,
+    /,
+) -> Array:
+    """Pick the packed hidden states that logits are needed for, with zeros for idle slots."""
+    return _rebuild_padding(
+        tmp_out=tmp_out,
+        cu_seqlens_q=cu_seqlens_q,
+        seq_len_this_time=seq_len_this_time,
+        seq_lens_decoder=seq_lens_decoder,
+        seq_lens_encoder=seq_lens_encoder,
+        output_padding_offset=output_padding_offset,
+        max_input_length=max_input_length,
+    )[0]
+
+
+def _on_host(count: Array) -> Array:
+    if hasattr(count, "cpu"):
+        return count.cpu()
+    # CuPy has no arrays on the host.
+    return count.item() if hasattr(count, "__cuda_array_interface__") else count

@@ -49,7 +49,7 @@ bool rank_fits(const Field& field, const Tensor& tensor) {
   if (tensor.rank == static_cast<int>(field.axes.size())) return true;
   if (field.axes.size() != 1) return false;
   if (tensor.rank == 0) return field.axes[0].name == Axis::kFixed;
-  return tensor.rank == 2 && tensor.shape[1] == 1;
+  return tensor.rank == 2 && (tensor.shape[1] == 1 || tensor.shape[1] == Dims::kUnknown);
 }
 
 // Names the lengths that `tensor` is the first to give.

@@ -241,3 +241,12 @@ def test_ngram_match_prefers_the_longest_key(call):
 def test_bad_arguments_are_named(op, values, error, message):
     with pytest.raises(error, match=f"{op.__name__}: .*{message}"):
         op(*values)
+
+
+def test_a_column_vector_may_have_open_dimensions_in_a_graph():
+    def keep_maxima(probs, min_p):
+        return ops.min_p_sampling(probs, min_p)
+
+    specs = [paddle.static.InputSpec([None, None])] * 2
+    static = paddle.jit.to_static(keep_maxima, input_spec=specs, full_graph=True)
+    assert static(paddle.to_tensor([[0.25, 0.75]]), paddle.ones([1, 1])).tolist() == [[0, 0.75]]

@@ -13,6 +13,23 @@ struct Listed {
   bool in_prompt;
 };
 
+template <class T>
+void divide(T* values, int64_t count, float divisor) {
+  int64_t index = 0;
+  for (; index + kLanes <= count; index += kLanes) {
+    const F32 quotient = load(values + index) / divisor;
+    if constexpr (std::is_same_v<T, BFloat16>) {  // rules::to_bfloat16, on all lanes at once
+      const U32 bits = U32(quotient);
+      const U32 rounded =
+          quotient != quotient ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1);
+      store_bits(values + index, __builtin_convertvector(rounded >> 16, U16));
+    } else {
+      store(values + index, quotient);
+    }
+  }
+  for (; index < count; ++index) values[index] = narrow<T>(widen(values[index]) / divisor);
+}
+
 // Listed logits are set aside while the whole row is divided, so that each is rounded only once.
 template <class T>
 void process_row(const GetTokenPenaltyMultiScores& op, int64_t row, Listed* listed) {
@@ -34,9 +51,7 @@ void process_row(const GetTokenPenaltyMultiScores& op, int64_t row, Listed* list
   each(op.history_of(row), [&](int64_t id) { ++listed[id].count; });
 
   const float temperature = op.temperatures[row];
-  for (int64_t id = 0; id < vocab && temperature != 1; id += kLanes) {
-    store_up_to(logits + id, load_up_to(logits + id, vocab - id) / temperature, vocab - id);
-  }
+  if (temperature != 1) divide(logits, vocab, temperature);
 
   const float penalty = widen(*op.penalty_scores.row_as<T>(row));
   const float frequency = widen(*op.frequency_scores.row_as<T>(row));

@@ -13,6 +13,7 @@
 #include "ops/padding.h"
 #include "ops/paged_attention.h"
 #include "ops/probabilities.h"
+#include "ops/quantized.h"
 #include "ops/rotary_embedding.h"
 #include "ops/sample.h"
 #include "ops/set_stop_value_multi_ends.h"
@@ -46,6 +47,9 @@ using AllOps = OpList<
     RebuildPadding,
     RecoverDecodeTask,
     RejectionTopPSampling,
+    QuantizeWeight,
+    QuantizedEmbedding,
+    QuantizedLinear,
     RmsNorm,
     RotaryEmbedding,
     Sample,

@@ -31,18 +31,22 @@ struct Linear : OpBase {
   int64_t features = 0;
   View<float> out;
 
-  void describe(Fields& f) {
+  void describe(Fields& f) { describe_with(f, "P,K,32", kFloatU); }
+  void derive(Dims& dims) const { derive_as(kName, dims); }
+
+ protected:
+  void describe_with(Fields& f, const char* weight_shape, TypeRule weight_type) {
     f.in("x", x, "N,K");
-    f.in("weight", weight, "P,K,32", kFloatU);
+    f.in("weight", weight, weight_shape, weight_type);
     f.scalar("features", features);
     f.in("bias", bias, "M").optional();
     f.in("residual", residual, "N,M").optional();
     f.out("out", out, "N,M");
   }
 
-  void derive(Dims& dims) const {
+  void derive_as(const char* op, Dims& dims) const {
     if (features < 0 || (dims["P"] != Dims::kUnknown && features > dims["P"] * kPanel)) {
-      fail(kName, "features must be from 0 to the %lld that weight holds, got %lld",
+      fail(op, "features must be from 0 to the %lld that weight holds, got %lld",
            (long long)(dims["P"] * kPanel), (long long)features);
     }
     dims["M"] = features;

@@ -19,5 +19,6 @@ void run(const SetValueByFlagsAndIdx& op);
 void run(const StepPaddle& op);
 void run(const UpdateInputs& op);
 void run(const UpdateInputsV1& op);
+void run(const QuantizedEmbedding& op);
 
 }  // namespace fastgen::cpu::scalar

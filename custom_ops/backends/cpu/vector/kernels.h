@@ -16,6 +16,8 @@ void run(const MinPSampling& op);
 void run(const PagedAttention& op);
 void run(const ProcessLogits& op);
 void run(const RejectionTopPSampling& op);
+void run(const QuantizeWeight& op);
+void run(const QuantizedLinear& op);
 void run(const RmsNorm& op);
 void run(const RotaryEmbedding& op);
 void run(const Sample& op);

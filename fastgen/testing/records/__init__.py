@@ -5,10 +5,19 @@ from fastgen.testing.records import (
     attention,
     packed_weights,
     penalties,
+    quantized_weights,
     row_ops,
     sampler,
 )
 
-_MODULES = (sampler, advance_slots, penalties, packed_weights, row_ops, attention)
+_MODULES = (
+    sampler,
+    advance_slots,
+    penalties,
+    packed_weights,
+    quantized_weights,
+    row_ops,
+    attention,
+)
 
 RECORDS = {record.name: record for module in _MODULES for record in module.RECORDS}

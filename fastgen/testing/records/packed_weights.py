@@ -1,6 +1,6 @@
 """The records of the model ops that make and read packed weights."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -23,14 +23,14 @@ def _unpack(packed: Array) -> Array:
     return packed.transpose(0, 2, 1).reshape(len(packed) * _PANEL, packed.shape[1])
 
 
-def _weight(draw: Draw) -> Array:
+def random_weight(draw: Draw) -> Array:
     depth = draw.size(min(1600, draw.limits.elements // _PANEL))
     features = draw.size(min(700, draw.limits.elements // depth))
     return draw.normal((features, depth), draw.dtype())
 
 
 def _generate_pack(draw: Draw) -> Values:
-    weight = draw.sprinkle(_weight(draw), [np.nan, np.inf, 1e-7], 0.01)
+    weight = draw.sprinkle(random_weight(draw), [np.nan, np.inf, 1e-7], 0.01)
     return {"weight": weight[:0] if draw.index == 1 else weight}
 
 
@@ -43,8 +43,8 @@ def _linear(a: Given) -> Values:
     return {"out": Close(x @ weight.T + sum(added), np.nan_to_num(error, posinf=0))}
 
 
-def _generate_linear(draw: Draw) -> Values:
-    weight = _weight(draw)
+def linear_arguments(draw: Draw, pack: Callable[[Array], Array] = _pack) -> Values:
+    weight = random_weight(draw)
     if draw.index == 7:  # the largest batch
         weight = weight[:40, :40]
     rows, features = draw.rows(max(weight.shape)), len(weight)
@@ -52,7 +52,7 @@ def _generate_linear(draw: Draw) -> Values:
     x[draw.flags(0.05, rows), -1] = np.nan
     unused = np.full((draw.pick((0, 0, 1, 40)), weight.shape[1]), np.nan, weight.dtype)
     optional = {"bias": draw.normal(features), "residual": draw.normal((rows, features))}
-    arguments = {"x": x, "weight": _pack(np.vstack([weight, unused])), "features": features}
+    arguments = {"x": x, "weight": pack(np.vstack([weight, unused])), "features": features}
     return arguments | {name: value for name, value in optional.items() if draw.chance(0.5)}
 
 
@@ -77,8 +77,7 @@ def _edges_linear() -> Iterator[Edge]:
         yield Edge(f"extreme {dtype} weights", one, {"out": [values]})
 
 
-def _embedding(a: Given) -> Values:
-    table = _unpack(a.weight).astype(np.float32)
+def look_up(a: Given, table: Array) -> Values:
     out = np.zeros((len(a.ids), table.shape[1]), np.float32)
     exists = (a.ids >= 0) & (a.ids < len(table))
     out[exists] = table[a.ids[exists]]
@@ -86,7 +85,7 @@ def _embedding(a: Given) -> Values:
 
 
 def _generate_embedding(draw: Draw) -> Values:
-    packed = _pack(_weight(draw))
+    packed = _pack(random_weight(draw))
     rows = draw.rows(packed.shape[1])
     residual = {"residual": draw.normal((rows, packed.shape[1]))} if draw.chance(0.5) else {}
     return {"ids": draw.ids(rows, len(packed) * _PANEL), "weight": packed, **residual}
@@ -103,7 +102,7 @@ RECORDS = (
     model_record(
         "linear",
         _linear,
-        _generate_linear,
+        linear_arguments,
         _example_linear,
         edges=_edges_linear,
         errors=({"features": 33}, {"features": -1}, {"weight": ramp(1, 4, 16)}),
@@ -111,7 +110,7 @@ RECORDS = (
     ),
     model_record(
         "embedding",
-        _embedding,
+        lambda a: look_up(a, _unpack(a.weight)),
         _generate_embedding,
         lambda: {"ids": i64([2, 32, -1]), "weight": _pack(ramp(3, 4)), "residual": ramp(3, 4)},
         errors=({"residual": ramp(3, 5)},),

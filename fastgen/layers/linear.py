@@ -1,0 +1,102 @@
+"""A weight matrix, used as a linear layer, as an embedding table, or as both."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from fastgen._paddle_build import import_paddle
+from fastgen.layers.device import Device
+from fastgen.layers.host_memory import empty_with_view
+from fastgen.ops._array_libraries import Array, numpy_dtype
+from fastgen.ops._model import embedding, linear, pack_weight
+
+paddle = import_paddle()
+
+_PANEL = 32  # kPanel in custom_ops/ops/linear.h
+_SLICE_ELEMENTS = 1 << 17  # a slice is still in the CPU's cache when it is packed
+
+
+class Rows(Protocol):
+    """A [features, inputs] matrix that gives its rows as NumPy arrays, on demand."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> Any: ...
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
+
+
+class Linear(Protocol):
+    def __call__(self, x: Array, residual: Array | None = None) -> Array:
+        """x @ weight.T + bias + residual"""
+
+    def lookup(self, ids: Array, residual: Array | None = None) -> Array:
+        """weight[ids] + residual. An id out of range gives a finite row."""
+
+
+class PackedLinear:
+    """For the CPU: `parts`, stacked, in panels of their stored dtype."""
+
+    def __init__(self, parts: Sequence[Rows], bias: Array | None) -> None:
+        self._features, inputs = _stacked_shape(parts)
+        self._bias = bias
+        dtypes = {part.dtype.name for part in parts}
+        dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
+        panels = -(-self._features // _PANEL)
+        self._weight, packed = empty_with_view((panels, inputs, _PANEL), dtype)
+        for start, rows in _slices(parts, dtype):
+            target = packed[start // _PANEL : -(-(start + len(rows)) // _PANEL)]
+            pack_weight.run({"weight": rows}, out=(target,))
+
+    def __call__(self, x: Array, residual: Array | None = None) -> Array:
+        return linear(
+            x=x, weight=self._weight, features=self._features, bias=self._bias, residual=residual
+        )[0]
+
+    def lookup(self, ids: Array, residual: Array | None = None) -> Array:
+        return embedding(ids=ids, weight=self._weight, residual=residual)[0]
+
+
+class PlainLinear:
+    """For other devices, where Paddle's own matmul is the fast one."""
+
+    def __init__(
+        self, parts: Sequence[Rows], bias: Array | None, device: Device, dtype: str
+    ) -> None:
+        stacked = np.empty(_stacked_shape(parts), numpy_dtype(dtype))
+        for start, rows in _slices(parts, dtype):
+            stacked[start : start + len(rows)] = rows
+        self._weight = device.tensor(stacked, dtype)
+        self._bias = bias
+
+    def __call__(self, x: Array, residual: Array | None = None) -> Array:
+        return _add(_add(paddle.matmul(x, self._weight, transpose_y=True), self._bias), residual)
+
+    def lookup(self, ids: Array, residual: Array | None = None) -> Array:
+        in_range = paddle.clip(ids, 0, self._weight.shape[0] - 1)
+        return _add(paddle.gather(self._weight, in_range), residual)
+
+
+def _add(x: Array, term: Array | None) -> Array:
+    return x if term is None else x + term
+
+
+def _stacked_shape(parts: Sequence[Rows]) -> tuple[int, int]:
+    return sum(part.shape[0] for part in parts), parts[0].shape[1]
+
+
+def _slices(parts: Sequence[Rows], dtype: str) -> Iterator[tuple[int, Array]]:
+    """(first row, rows) of the stacked parts, a few whole panels at a time."""
+    features, inputs = _stacked_shape(parts)
+    step = _PANEL * max(1, _SLICE_ELEMENTS // (_PANEL * inputs))
+    for start in range(0, features, step):
+        pieces, first = [], start
+        for part in parts:
+            if -step < first < part.shape[0]:
+                rows = part[max(first, 0) : first + step]
+                pieces.append(np.ascontiguousarray(rows, numpy_dtype(dtype)))
+            first -= part.shape[0]
+        yield start, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

@@ -1,0 +1,1 @@
+"""Checkpoints, and one file for each family of models. See docs/models.md."""

@@ -1,0 +1,49 @@
+"""A model's configuration and weight files, as transformers saves them. Imports no Paddle."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fastgen.models.files import ModelFiles, Source, is_inner_path, read_json
+
+_WEIGHTS = "model.safetensors"
+_SHARD_INDEX = "model.safetensors.index.json"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    folder: Path  # of a hub model, it holds only what has been asked of `files`
+    config: dict[str, Any]
+    end_ids: tuple[int, ...]
+    files: ModelFiles
+
+    @classmethod
+    def open(cls, source: Source, revision: str | None = None) -> "Checkpoint":
+        """Reads the configuration. Weights wait, so that a refusal comes before their download."""
+        files = ModelFiles(source, revision)
+        path = files.require("config.json")
+        config = read_json(path)
+        generation = files.find("generation_config.json")
+        end_ids = _end_ids(read_json(generation), generation) if generation else ()
+        return cls(files.name, path.parent, config, end_ids or _end_ids(config, path), files)
+
+    def weight_files(self) -> list[Path]:
+        path = self.files.require(_WEIGHTS, _SHARD_INDEX)
+        if path.name == _WEIGHTS:
+            return [path]
+        weight_map = read_json(path).get("weight_map")
+        if not isinstance(weight_map, dict) or not weight_map:
+            raise ValueError(f"{path} has no weight_map")
+        for shard in weight_map.values():
+            if not isinstance(shard, str) or not is_inner_path(shard):
+                raise ValueError(f"{path} must name files inside its folder, got {shard!r}")
+        return [self.files.require(shard) for shard in sorted(set(weight_map.values()))]
+
+
+def _end_ids(settings: dict[str, Any], path: Path) -> tuple[int, ...]:
+    given = settings.get("eos_token_id")
+    ids = [] if given is None else given if isinstance(given, list) else [given]
+    if not all(type(token) is int and token >= 0 for token in ids):
+        raise ValueError(f"{path}: eos_token_id must be a token id or a list of ids, got {given!r}")
+    return tuple(dict.fromkeys(ids))

@@ -1,0 +1,20 @@
+"""ERNIE 4.5 dense: Llama that rotates neighbouring elements, with one switch for all biases."""
+
+from fastgen.models.config import Config
+from fastgen.models.llama import Llama, Variant
+
+
+class Ernie45(Llama):
+    ARCHITECTURES = ("Ernie4_5ForCausalLM", "Ernie4_5_ForCausalLM")
+    DEFAULTS = Llama.DEFAULTS | {
+        "head_dim": 128,
+        "max_position_embeddings": 131072,
+        "num_key_value_heads": 2,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 500000.0,
+        "tie_word_embeddings": True,
+    }
+
+    def variant(self, config: Config, layers: int) -> Variant:
+        bias = config.flag("use_bias")
+        return Variant(qkv_bias=bias, output_bias=bias, mlp_bias=bias, interleaved_rotary=True)

@@ -1,0 +1,57 @@
+"""GPT-2: learned positions, layer norms, and weights stored transposed."""
+
+from typing import Any, ClassVar
+
+from fastgen.layers.decoder import Attention, DecoderLayer, FeedForward, Heads
+from fastgen.models.config import MAX_HEAD_SIZE, MAX_LAYERS, Config
+from fastgen.models.model import Model
+from fastgen.models.weights import Weights
+
+
+class Gpt2(Model):
+    ARCHITECTURES = ("GPT2LMHeadModel",)
+    DEFAULTS: ClassVar[dict[str, Any]] = {
+        "activation_function": "gelu_new",
+        "layer_norm_epsilon": 1e-5,
+        "n_positions": 1024,
+        "scale_attn_weights": True,
+        "tie_word_embeddings": True,
+    }
+
+    def build(self, config: Config, weights: Weights) -> None:
+        config.require("add_cross_attention", False)
+        hidden = self.hidden_size = config.size("n_embd")
+        self.max_positions = config.size("n_positions")
+        heads = config.size("n_head")
+        if hidden % heads or hidden // heads > MAX_HEAD_SIZE:
+            config.refuse("n_head", f"it must divide n_embd into heads of {MAX_HEAD_SIZE} or less")
+        self.heads = Heads(heads, heads, hidden // heads)
+        layers = config.size("n_layer", most=MAX_LAYERS)
+        inner = config.size("n_inner", 4 * hidden)
+        epsilon = config.number("layer_norm_epsilon")
+        gelu = config.uses_gelu("activation_function")
+        scale = self.heads.size**-0.5 if config.flag("scale_attn_weights") else 1.0
+        scale_by_depth = config.flag("scale_attn_by_inverse_layer_idx")
+
+        def layer(index: int) -> DecoderLayer:
+            name = f"h.{index}"
+            attention = Attention(
+                norm=weights.layer_norm(f"{name}.ln_1", hidden, epsilon),
+                qkv=weights.transposed_linear(f"{name}.attn.c_attn", 3 * hidden, hidden),
+                output=weights.transposed_linear(f"{name}.attn.c_proj", hidden, hidden),
+                heads=self.heads,
+                scale=scale / (index + 1) if scale_by_depth else scale,
+            )
+            feed_forward = FeedForward(
+                norm=weights.layer_norm(f"{name}.ln_2", hidden, epsilon),
+                up=weights.transposed_linear(f"{name}.mlp.c_fc", inner, hidden),
+                down=weights.transposed_linear(f"{name}.mlp.c_proj", hidden, inner),
+                gelu=gelu,
+                gated=False,
+            )
+            return DecoderLayer(attention, feed_forward)
+
+        self.embedding = weights.linear({"wte": self.vocab_size}, hidden)
+        self.position_embedding = weights.linear({"wpe": self.max_positions}, hidden)
+        self.layers = [layer(index) for index in range(layers)]
+        self.final_norm = weights.layer_norm("ln_f", hidden, epsilon)

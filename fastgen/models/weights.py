@@ -1,0 +1,92 @@
+"""Turns a checkpoint's named tensors into layers on a device."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fastgen.layers.device import Device
+from fastgen.layers.linear import Linear, PackedLinear, PlainLinear, Rows
+from fastgen.layers.norm import LayerNorm, RmsNorm
+from fastgen.models.checkpoint import Checkpoint
+from fastgen.models.stored import StoredTensor, list_tensors
+from fastgen.ops._array_libraries import Array
+
+# Checkpoints of a whole model have one of these before most names; those of its body have none.
+_BODY_PREFIX = re.compile(r"^(model|transformer)\.")
+# Saved by some versions of transformers, though the config determines them.
+_REDUNDANT = re.compile(r"lm_head\.weight|.*\.(rotary_emb\.inv_freq|attn\.(masked_)?bias)")
+
+
+class Weights:
+    """The files are fetched when the first tensor is asked for."""
+
+    def __init__(self, checkpoint: Checkpoint, device: Device, dtype: str) -> None:
+        self.device, self.dtype = device, dtype
+        self._checkpoint = checkpoint
+        self._used: set[str] = set()
+
+    def linear(self, parts: Mapping[str, int], inputs: int, bias: bool = False) -> Linear:
+        """One layer whose outputs are those of `parts` (name: features), side by side."""
+        matrices = [self._take(f"{name}.weight", size, inputs) for name, size in parts.items()]
+        return self._linear(matrices, self._bias(parts) if bias else None)
+
+    def transposed_linear(self, name: str, features: int, inputs: int) -> Linear:
+        """A layer with a bias, whose weight is stored as [inputs, features]."""
+        matrix = self._take(f"{name}.weight", inputs, features)[:].T
+        return self._linear([matrix], self._bias({name: features}))
+
+    def rms_norm(self, name: str, size: int, epsilon: float) -> RmsNorm:
+        return RmsNorm(self._vector(f"{name}.weight", size), epsilon)
+
+    def layer_norm(self, name: str, size: int, epsilon: float) -> LayerNorm:
+        return LayerNorm(self._vector(f"{name}.weight", size), self._bias({name: size}), epsilon)
+
+    def require_all_used(self) -> None:
+        """A tensor left over means that the config, or fastgen, misses a part of the model."""
+        unused = sorted(n for n in self._stored.keys() - self._used if not _REDUNDANT.fullmatch(n))
+        if unused:
+            raise self._error(
+                f"config.json has no use for {len(unused)} of its weights, such as "
+                f"{self._stored[unused[0]].name}"
+            )
+
+    @cached_property
+    def _stored(self) -> dict[str, StoredTensor]:
+        stored: dict[str, StoredTensor] = {}
+        for path in self._checkpoint.weight_files():
+            for tensor in list_tensors(path):
+                first = stored.setdefault(_BODY_PREFIX.sub("", tensor.name), tensor)
+                if first is not tensor:
+                    raise self._error(f"{tensor.name} is in {first.path.name} and in {path.name}")
+        return stored
+
+    def _take(self, name: str, *shape: int) -> StoredTensor:
+        tensor = self._stored.get(name)
+        if tensor is None:
+            raise self._error(f"its weights lack {name}")
+        if tensor.shape != shape:
+            raise self._error(
+                f"{tensor.name} has shape {list(tensor.shape)}, and config.json implies "
+                f"{list(shape)}"
+            )
+        self._used.add(name)
+        return tensor
+
+    def _vector(self, name: str, size: int) -> Array:
+        return self.device.tensor(self._take(name, size)[:], self.dtype)
+
+    def _bias(self, parts: Mapping[str, int]) -> Array:
+        pieces = [self._take(f"{name}.bias", size)[:] for name, size in parts.items()]
+        return self.device.tensor(
+            np.concatenate([p.astype(np.float32) for p in pieces]), self.dtype
+        )
+
+    def _linear(self, parts: Sequence[Rows], bias: Array | None) -> Linear:
+        if self.device.is_cpu:
+            return PackedLinear(parts, bias)
+        return PlainLinear(parts, bias, self.device, self.dtype)
+
+    def _error(self, reason: str) -> ValueError:
+        return ValueError(f"cannot load {self._checkpoint.name!r}: {reason}")

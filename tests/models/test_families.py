@@ -1,0 +1,147 @@
+"""Every family against transformers in float32."""
+
+import json
+
+import numpy as np
+import paddle
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from fastgen.layers.batch import Batch
+from fastgen.layers.linear import PlainLinear
+from fastgen.models.weights import Weights
+from fastgen.ops._recording import Recording
+
+TINY = ["llama", "llama3", "llama_biased", "mistral", "qwen2", "qwen3", "ernie4_5", "gpt2"]
+TOLERANCE = 1e-4  # on logits of up to about 6
+BLOCK_SIZE = 4
+
+
+def tensor(values, dtype=np.int64):
+    return paddle.to_tensor(np.asarray(values, dtype), place=paddle.CPUPlace())
+
+
+def step(model, ids, batch, cache):
+    return model.logits(model.forward(model.embed(ids), batch, cache))
+
+
+def logits_of(model, ids, chunk=None):
+    blocks = -(-len(ids) // BLOCK_SIZE)
+    cache = model.new_cache(blocks, BLOCK_SIZE)
+    table = tensor([range(blocks)[::-1]], np.int32)
+    rows = []
+    for start in range(0, len(ids), chunk or len(ids)):
+        positions = np.arange(len(ids))[start:][:chunk]
+        batch = Batch(tensor(0 * positions), tensor(positions), table)
+        rows.append(step(model, tensor(np.asarray(ids)[positions]), batch, cache).numpy())
+    return np.concatenate(rows)
+
+
+@pytest.fixture
+def error_of(model_fixtures, load):
+    def measure(folder):
+        expected = load_file(model_fixtures / f"{folder.name}.logits.safetensors")
+        return np.abs(logits_of(load(folder), expected["ids"]) - expected["logits"]).max()
+
+    return measure
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_logits_match_transformers(model_fixtures, error_of, name):
+    assert error_of(model_fixtures / name) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_the_linear_layer_of_other_devices_matches_too(model_fixtures, error_of, name, monkeypatch):
+    def plain(weights, parts, bias):
+        return PlainLinear(parts, bias, weights.device, weights.dtype)
+
+    monkeypatch.setattr(Weights, "_linear", plain)
+    assert error_of(model_fixtures / name) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_chunks_and_replayed_steps_give_the_same_bits(model_fixtures, load, name):
+    model = load(model_fixtures / name)
+    ids = np.random.default_rng(0).integers(model.vocab_size, size=12)
+    whole = logits_of(model, ids)
+    np.testing.assert_array_equal(logits_of(model, ids, chunk=5), whole)
+
+    assert model.replayable
+    cache, token = model.new_cache(3, BLOCK_SIZE), tensor(ids[:1])
+    batch = Batch(tensor([0]), tensor([0]), tensor([[0, 1, 2]], np.int32))
+    recording = Recording(lambda: step(model, token, batch, cache))
+    for position in range(len(ids)):
+        paddle.assign(tensor([ids[position]]), token)
+        paddle.assign(tensor([position]), batch.positions)
+        np.testing.assert_array_equal(recording.replay().numpy()[0], whole[position])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("llama3", {"rope_parameters": {"rope_theta": 200.0}}),
+        ("llama3", {"rms_norm_eps": 1e-6}),
+        ("llama_biased", {"rope_parameters": {"rope_theta": 50.0}}),
+        ("llama_biased", {"hidden_act": "silu"}),
+        ("llama", {"tie_word_embeddings": True}),
+        ("mistral", {"sliding_window": 6}),
+        ("mistral", {"sliding_window": None}),
+        ("qwen2", {"layer_types": ["sliding_attention"] * 2}),
+        ("qwen2", {"layer_types": ..., "use_sliding_window": False}),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": False}),
+        ("gpt2", {"scale_attn_weights": False}),
+        ("gpt2", {"layer_norm_epsilon": 1e-5}),
+    ],
+)
+def test_each_option_moves_the_logits(edited, error_of, name, options):
+    assert error_of(edited(name, **options)) > 100 * TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "type_key"), [("llama3", "rope_type"), ("llama_biased", "type"), ("ernie4_5", None)]
+)
+def test_rope_as_transformers_4_spells_it(model_fixtures, edited, error_of, name, type_key):
+    rope = json.loads((model_fixtures / name / "config.json").read_text())["rope_parameters"]
+    theta, kind = rope.pop("rope_theta"), rope.pop("rope_type")
+    scaling = rope | {type_key: kind} if type_key else None
+    folder = edited(name, rope_parameters=..., rope_theta=theta, rope_scaling=scaling)
+    assert error_of(folder) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "left_out"),
+    [
+        ("qwen2", ["layer_types"]),
+        ("llama", ["head_dim", "rope_parameters", "tie_word_embeddings", "architectures"]),
+        ("ernie4_5", ["rope_parameters", "tie_word_embeddings", "num_key_value_heads"]),
+        ("gpt2", ["tie_word_embeddings", "scale_attn_weights", "activation_function"]),
+    ],
+)
+def test_options_left_out_have_transformers_defaults(edited, error_of, name, left_out):
+    assert error_of(edited(name, **dict.fromkeys(left_out, ...))) < TOLERANCE
+
+
+def test_fused_matrices_may_differ_in_dtype(edited, error_of):
+    folder = edited("llama_biased")
+    tensors = load_file(folder / "model.safetensors")
+    widened = {name: t.astype(np.float32) for name, t in tensors.items() if "k_proj" in name}
+    save_file(tensors | widened, folder / "model.safetensors")
+    assert error_of(folder) < TOLERANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "hub_name"),
+    [("smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct"), ("gpt2", "openai-community/gpt2")],
+)
+def test_real_weights_pick_transformers_greedy_tokens(model_fixtures, load, name, hub_name):
+    model = load(hub_name)
+    for case in json.loads((model_fixtures / f"{name}.greedy.json").read_bytes()):
+        ids = np.array(case["ids"])
+        logits = logits_of(model, [*case["prompt_ids"], *ids[:-1]])[-len(ids) :]
+        clear = np.array(case["margins"]) > 2e-3
+        assert clear.mean() > 0.9
+        np.testing.assert_array_equal(logits.argmax(-1)[clear], ids[clear])
+        shifted = logits - logits[np.arange(len(ids)), ids, None]
+        log_probs = -np.log(np.exp(shifted).sum(-1))
+        np.testing.assert_allclose(log_probs, case["log_probs"], atol=1e-3)

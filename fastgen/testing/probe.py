@@ -60,6 +60,10 @@ class Probe:
         # Without bands a sanitizer sees reads past the end. Odd bands leave the data unaligned.
         self._band = int(self._rng.choice([0, _BAND, _BAND + 1]))
 
+    def of(self, record: Record) -> "Probe":
+        """Another op on the same target."""
+        return Probe(record, self.target, self._rng.integers(0, 2**32, 1).tolist())
+
     def call(self, arguments: Values, threads: int | None = None) -> Values:
         """The results, and every array argument as the op left it."""
         return self._run(arguments, self._place(arguments), None, threads)

@@ -3,19 +3,29 @@
 from fastgen.testing.records import (
     advance_slots,
     attention,
+    blocks,
+    ngram_match,
     packed_weights,
+    padding,
     penalties,
-    quantized_weights,
+    probabilities,
     row_ops,
     sampler,
+    slot_state,
+    stop_values,
 )
 
 _MODULES = (
     sampler,
     advance_slots,
     penalties,
+    probabilities,
+    stop_values,
+    slot_state,
+    padding,
+    blocks,
+    ngram_match,
     packed_weights,
-    quantized_weights,
     row_ops,
     attention,
 )

@@ -71,7 +71,7 @@ def _dequantize(packed: Array) -> Array:
     else:
         levels = _NIBBLE_LEVELS[np.concatenate([steps & 15, steps >> 4], 2)]
     weights = levels * scales[:, :, None, :, None]
-    return weights.transpose(0, 3, 1, 2, 4).reshape(panels * _SIDE, count * _SIDE)
+    return np.reshape(weights.transpose(0, 3, 1, 2, 4), (panels * _SIDE, count * _SIDE))
 
 
 def _generate_quantize(draw: Draw) -> Values:

@@ -87,11 +87,12 @@ def test_no_paddle_neither_uses_nor_requires_one(environment):
     assert "0 or 1" in refusal(environment, "build_requirements", FASTGEN_NO_PADDLE="yes")
 
 
-def test_a_missing_or_old_paddle_is_refused(environment):
+@pytest.mark.parametrize("version", ["2.6.2", "3.0.0", "4.0.0"])
+def test_a_missing_or_unsupported_paddle_is_refused(environment, version):
     assert "no Paddle to build against" in refusal(environment, "folder_to_build_against")
-    environment.add_paddle("cpu", "2.6.2")
-    assert "has Paddle 2.6.2" in refusal(environment, "folder_to_build_against")
-    assert "has Paddle 2.6.2" in refusal(environment, "build_requirements", isolated=True)
+    environment.add_paddle("cpu", version)
+    assert f"has Paddle {version}" in refusal(environment, "folder_to_build_against")
+    assert f"has Paddle {version}" in refusal(environment, "build_requirements", isolated=True)
 
 
 def test_builds_use_the_same_tools_isolated_or_not():

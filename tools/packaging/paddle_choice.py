@@ -80,9 +80,10 @@ def _pypi_pin(folder: Path) -> str | None:
 
 def _require_supported(folder: Path) -> None:
     build = paddle_build.PaddleBuild.read(folder)
-    # A build from Paddle's development branch calls itself 0.0.0.
-    if build.version.split(".")[0] not in ("3", "0"):
-        sys.exit(f"fastgen needs Paddle 3.x, but this environment has {build}. Change it first.")
+    release = tuple(map(int, re.findall(r"\d+", build.version)[:2]))
+    # The binding compiles against 3.0 but crashes on it. A development build calls itself 0.0.0.
+    if release != (0, 0) and not (3, 3) <= release < (4,):
+        sys.exit(f"fastgen needs Paddle 3.3 or a later 3.x, but this environment has {build}.")
 
 
 def _users_paddle() -> Path | None:

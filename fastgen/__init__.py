@@ -1,3 +1,50 @@
 """LLM decoding ops for Paddle, and a model executor that runs on them."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastgen.engine.engine import Engine
+    from fastgen.engine.params import SamplingParams
+    from fastgen.engine.prompt import Prompt
+    from fastgen.engine.results import (
+        AsyncGenerationResult,
+        EngineStats,
+        GenerationResult,
+        GenerationStepResult,
+        ScoringResult,
+    )
+    from fastgen.llm import LLM
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "LLM",
+    "AsyncGenerationResult",
+    "Engine",
+    "EngineStats",
+    "GenerationResult",
+    "GenerationStepResult",
+    "Prompt",
+    "SamplingParams",
+    "ScoringResult",
+]
+
+# Imported on first use, because Paddle takes seconds to load.
+_MODULES = {
+    **dict.fromkeys(__all__, "fastgen.engine.results"),
+    "LLM": "fastgen.llm",
+    "Engine": "fastgen.engine.engine",
+    "Prompt": "fastgen.engine.prompt",
+    "SamplingParams": "fastgen.engine.params",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'fastgen' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

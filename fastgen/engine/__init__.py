@@ -1,0 +1,1 @@
+"""The engine's parts. Its public names are exported by `fastgen`."""

@@ -1,0 +1,136 @@
+"""Checks requests against the model and the engine's limits, before any work is done."""
+
+import itertools
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fastgen.engine import checks
+from fastgen.engine.params import SamplingParams
+from fastgen.engine.prompt import EncodedPrompt, PromptEncoder, as_prompts
+from fastgen.engine.request import Callback, Request
+from fastgen.engine.rules import Rules
+from fastgen.text.tokenizer import Tokenizer
+
+Params = SamplingParams | Iterable[SamplingParams] | None
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_model_len: int
+    max_batch_size: int
+    num_blocks: int
+    block_size: int
+
+    def max_tokens(self, prompt_len: int, params: SamplingParams) -> int:
+        """How many tokens a request may generate. Raises if it can never fit."""
+        beams = params.num_beams
+        if beams > self.max_batch_size:
+            raise ValueError(
+                f"num_beams must be at most max_batch_size ({self.max_batch_size}), got {beams}"
+            )
+        in_context = self.max_model_len - prompt_len
+        least = 0 if params.max_tokens == 0 else max(1, params.min_tokens)
+        if least > in_context:
+            raise ValueError(
+                f"the prompt has {prompt_len} tokens, which leaves no room for {least} more in the "
+                f"context of {self.max_model_len}"
+            )
+        # Beams share the prompt's full blocks, and the last token is never stored.
+        shared = prompt_len // self.block_size
+        blocks_each = shared + (self.num_blocks - shared) // beams
+        in_cache = blocks_each * self.block_size - prompt_len + 1
+        wanted = max(least, in_cache) if params.max_tokens is None else params.max_tokens
+        wanted = min(wanted, in_context)
+        if max(wanted, 1) > in_cache:
+            raise ValueError(
+                f"the request can never fit: {prompt_len} prompt tokens and "
+                f"{f'{beams} beams of ' if beams > 1 else ''}{wanted} more need more than the KV "
+                f"cache's {self.num_blocks} blocks of {self.block_size} tokens; lower max_tokens, "
+                "or raise num_blocks or cache_bytes"
+            )
+        return wanted
+
+
+class Admission:
+    """Safe to use from several threads."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        encoder: PromptEncoder,
+        limits: Limits,
+        vocab_size: int,
+        end_ids: Sequence[int],
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._encoder = encoder
+        self._limits = limits
+        self._vocab_size = vocab_size
+        self._end_ids = end_ids
+        self._ids = itertools.count()
+        self._prepared: weakref.WeakSet[Request] = weakref.WeakSet()
+
+    def prepare(
+        self, prompts: Any, params: Params, callback: Callback | None, keep_logits: bool
+    ) -> list[Request]:
+        if callback is not None and not callable(callback):
+            raise checks.wrong_type("callback", "a function", callback)
+        prompts = as_prompts(prompts)
+        resolved: dict[int, Rules] = {}
+        requests = []
+        for index, own in enumerate(_one_per_prompt(params, len(prompts))):
+            try:
+                prompt = self._encoder.encode(prompts[index])
+                max_tokens = self._limits.max_tokens(len(prompt.ids), own)
+                _check_forced_positions(prompt, own, max_tokens)
+                if id(own) not in resolved:
+                    resolved[id(own)] = Rules(own, self._tokenizer, self._vocab_size, self._end_ids)
+            except (TypeError, ValueError) as error:
+                if len(prompts) == 1:
+                    raise
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(f"prompt {index}: {error}") from None
+            rules, request_id = resolved[id(own)], next(self._ids)
+            requests.append(
+                Request(
+                    request_id,
+                    index,
+                    prompt,
+                    rules,
+                    max_tokens,
+                    self._tokenizer,
+                    callback,
+                    keep_logits,
+                )
+            )
+        self._prepared.update(requests)
+        return requests
+
+    def hand_over(self, requests: list[Request]) -> None:
+        """Note that requests are being queued, which each may be once."""
+        if len(set(requests)) < len(requests) or not all(r in self._prepared for r in requests):
+            raise ValueError("each request must come from this engine's prepare, and go in once")
+        self._prepared.difference_update(requests)
+
+
+def _one_per_prompt(params: Params, count: int) -> Sequence[SamplingParams]:
+    if params is None or isinstance(params, SamplingParams):
+        return [params or SamplingParams()] * count
+    listed = list(params) if isinstance(params, Iterable) else [params]
+    if isinstance(params, dict) or not all(isinstance(own, SamplingParams) for own in listed):
+        raise checks.wrong_type("params", "a SamplingParams, or one for each prompt", params)
+    if len(listed) != count:
+        raise ValueError(f"params has {len(listed)} entries for {count} prompts")
+    return listed
+
+
+def _check_forced_positions(prompt: EncodedPrompt, params: SamplingParams, max_tokens: int) -> None:
+    generated = range(len(prompt.ids), len(prompt.ids) + max_tokens)
+    for position in params.forced_decoder_ids or ():
+        if position not in generated:
+            raise ValueError(
+                f"forced_decoder_ids has position {position}, but positions count the prompt, so "
+                f"the generated ones are {generated.start} to {generated.stop - 1}"
+            )

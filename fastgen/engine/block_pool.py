@@ -1,0 +1,78 @@
+"""Who holds each block of the KV cache, and which prefixes the blocks hold."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+
+class BlockPool:
+    """Reference-counted blocks. A published block keeps its content until it is needed."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._holders: dict[int, int] = {}
+        self._untouched = 0  # no block from this one on has been used, so none takes memory
+        self._empty: list[int] = []
+        self._idle: OrderedDict[int, None] = OrderedDict()  # published and unheld, oldest first
+        self._by_key: dict[bytes, int] = {}
+        self._keys: dict[int, bytes] = {}
+
+    @property
+    def used(self) -> int:
+        return len(self._holders)
+
+    @property
+    def available(self) -> int:
+        return self.size - len(self._holders)
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    def allocate(self) -> int:
+        """One of the `available` blocks."""
+        if self._empty:
+            block = self._empty.pop()
+        elif self._untouched < self.size:
+            block = self._untouched
+            self._untouched += 1
+        else:
+            block, _ = self._idle.popitem(last=False)
+            del self._by_key[self._keys.pop(block)]
+        self._holders[block] = 1
+        return block
+
+    def hold(self, blocks: Iterable[int]) -> None:
+        for block in blocks:
+            self._idle.pop(block, None)
+            self._holders[block] = self._holders.get(block, 0) + 1
+
+    def release(self, blocks: Sequence[int]) -> None:
+        # Last first, so that a prefix outlives its continuations.
+        for block in reversed(blocks):
+            self._holders[block] -= 1
+            if not self._holders[block]:
+                del self._holders[block]
+                if block in self._keys:
+                    self._idle[block] = None
+                else:
+                    self._empty.append(block)
+
+    def is_held(self, block: int) -> bool:
+        return block in self._holders
+
+    def is_writable(self, block: int) -> bool:
+        return self._holders[block] == 1 and block not in self._keys
+
+    def publish(self, block: int, key: bytes) -> None:
+        if key not in self._by_key and block not in self._keys:
+            self._by_key[key] = block
+            self._keys[block] = key
+
+    def find(self, keys: Iterable[bytes]) -> list[int]:
+        """The blocks of the longest run of `keys` from the first."""
+        blocks = []
+        for key in keys:
+            if (block := self._by_key.get(key)) is None:
+                break
+            blocks.append(block)
+        return blocks

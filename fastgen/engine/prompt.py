@@ -1,0 +1,151 @@
+"""Prompts as users give them, and as the engine holds them."""
+
+import hashlib
+import weakref
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgen.engine import checks
+from fastgen.text.tokenizer import Tokenizer
+
+# No tokenizer packs so much into a token, so a longer text is refused before it is encoded.
+_MAX_CHARACTERS_PER_TOKEN = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """A prompt that needs more than its content.
+
+    Attributes:
+        content: a text, a list of ids, or embeddings of shape [tokens, hidden size].
+        add_special_tokens: whether a text gets those that the model wants around it, like `<s>`.
+        table: a prompt-tuning table, [virtual tokens, hidden size]. The id `vocab_size + i` stands
+            for its row `i`.
+        extra_ids: an integer for each token. Prompts share cached blocks only where these agree.
+    """
+
+    content: str | Sequence[int] | NDArray[Any]
+    _: KW_ONLY
+    add_special_tokens: bool = True
+    table: NDArray[Any] | None = None
+    extra_ids: Sequence[int] | NDArray[Any] | None = None
+
+
+PromptLike = str | Sequence[int] | NDArray[Any] | Prompt
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The embeddings of a prompt's virtual tokens."""
+
+    rows: NDArray[np.float32]
+    digest: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedPrompt:
+    ids: tuple[int, ...]
+    table: Table | None = None
+    extra_ids: tuple[int, ...] = ()
+
+
+def as_prompts(prompts: Any) -> list[Any]:
+    """A list of prompts, from several or from one alone."""
+    if isinstance(prompts, str | Prompt):
+        return [prompts]
+    if isinstance(prompts, np.ndarray) and prompts.dtype.kind == "f" and prompts.ndim == 2:
+        return [prompts]
+    if prompts is None:
+        raise checks.wrong_type("prompts", "a prompt or a list of prompts", prompts)
+    entries = checks.items("prompts", prompts, checks.INT64_MAX)
+    return [entries] if entries and isinstance(entries[0], int | np.integer) else list(entries)
+
+
+class PromptEncoder:
+    def __init__(
+        self, tokenizer: Tokenizer, head_size: int, hidden_size: int, max_model_len: int
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._head_size = head_size  # the first virtual id
+        self._vocab_size = min(head_size, tokenizer.vocab_size)
+        self._hidden_size = hidden_size
+        self._max_model_len = max_model_len
+        # Requests that bring equal tables share one copy.
+        self._tables: weakref.WeakValueDictionary[bytes, Table] = weakref.WeakValueDictionary()
+
+    def encode(self, given: PromptLike) -> EncodedPrompt:
+        prompt = given if isinstance(given, Prompt) else Prompt(given)
+        content = prompt.content
+        table = None if prompt.table is None else self._table("the prompt table", prompt.table)
+        if isinstance(content, str):
+            ids = self._encode_text(content, prompt.add_special_tokens)
+        elif len(getattr(content, "shape", ())) == 2:
+            if table is not None:
+                raise ValueError("a prompt of embeddings cannot have a table too")
+            table = self._table("prompt embeddings", content)
+            ids = tuple(range(self._head_size, self._head_size + len(table.rows)))
+        else:
+            ids = self._check_ids(content, table)
+        if not ids:
+            raise ValueError("the prompt has no tokens")
+        self._check_length(len(ids))
+        extra_ids = checks.token_ids("extra_ids", prompt.extra_ids)
+        if prompt.extra_ids is not None and len(extra_ids) != len(ids):
+            raise ValueError(
+                f"extra_ids must have an entry for each of the prompt's {len(ids)} tokens, "
+                f"got {len(extra_ids)}"
+            )
+        return EncodedPrompt(ids, table, extra_ids)
+
+    def _check_length(self, tokens: int) -> None:
+        if tokens > self._max_model_len:
+            raise ValueError(
+                f"the prompt has {tokens} tokens, more than the context of {self._max_model_len}"
+            )
+
+    def _encode_text(self, text: str, add_special_tokens: bool) -> tuple[int, ...]:
+        if len(text) > self._max_model_len * _MAX_CHARACTERS_PER_TOKEN:
+            raise ValueError(
+                f"the prompt has {len(text)} characters, more than the context of "
+                f"{self._max_model_len} tokens can hold"
+            )
+        ids = self._tokenizer.encode(text, checks.flag("add_special_tokens", add_special_tokens))
+        checks.in_vocabulary("the prompt", ids, self._vocab_size)
+        return tuple(ids)
+
+    def _check_ids(self, content: Any, table: Table | None) -> tuple[int, ...]:
+        if isinstance(content, bytes) or not isinstance(content, Sequence | np.ndarray):
+            raise checks.wrong_type("a prompt", "a string, a list of ids or a Prompt", content)
+        self._check_length(len(content))
+        ids = checks.token_ids("the prompt", content, self._max_model_len)
+        if table is None:
+            checks.in_vocabulary("the prompt", ids, self._vocab_size)
+            return ids
+        checks.in_vocabulary(
+            "the prompt", (i for i in ids if i < self._head_size), self._vocab_size
+        )
+        if (largest := max(ids, default=0)) >= self._head_size + len(table.rows):
+            raise ValueError(
+                f"the prompt has id {largest}, but its table has only the {len(table.rows)} "
+                f"virtual tokens from id {self._head_size}"
+            )
+        return ids
+
+    def _table(self, name: str, given: Any) -> Table:
+        array = np.asarray(given)
+        if array.dtype.kind != "f" and array.dtype.name != "bfloat16":
+            raise TypeError(f"{name} must hold floating-point numbers, got {array.dtype}")
+        if array.ndim != 2 or array.shape[1] != self._hidden_size:
+            raise ValueError(
+                f"{name} must have shape [tokens, {self._hidden_size}], got {list(array.shape)}"
+            )
+        with np.errstate(over="ignore"):
+            rows = np.array(array, np.float32, order="C")
+        if not np.isfinite(rows).all():
+            raise ValueError(f"{name} must be finite in float32, got NaN or infinity")
+        digest = hashlib.sha256(rows.data).digest()
+        return self._tables.setdefault(digest, Table(rows, digest))

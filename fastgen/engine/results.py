@@ -1,0 +1,175 @@
+"""What requests return."""
+
+import asyncio
+import reprlib
+from collections.abc import Callable, Generator
+from concurrent import futures
+from dataclasses import dataclass, field, fields
+from itertools import islice
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+FinishReason = Literal["stop", "length", "abort", "error"]
+TopLogProbs = dict[int, float]  # by token id, the likeliest first
+Logits = NDArray[np.float32]
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 120
+        self.maxlist = 8
+
+    def repr_ndarray(self, array: NDArray[Any], level: int) -> str:
+        return f"<{array.dtype} {list(array.shape)}>"
+
+    def repr_dict(self, entries: dict[Any, Any], level: int) -> str:
+        """In its own order, where reprlib would sort it."""
+        shown = [f"{key}: {self.repr1(value, level)}" for key, value in islice(entries.items(), 4)]
+        return "{" + ", ".join(shown + ["..."] * (len(entries) > 4)) + "}"
+
+    def repr_float(self, value: float, level: int) -> str:
+        return f"{value:.5g}"
+
+
+def _describe(record: Any) -> str:
+    """The fields that hold something, with long ones cut."""
+    values = ((entry.name, getattr(record, entry.name)) for entry in fields(record) if entry.repr)
+    shown = (
+        f"{name}={_Brief().repr(value)}"
+        for name, value in values
+        if value is not None and not (isinstance(value, list) and not value)
+    )
+    return f"{type(record).__name__}({', '.join(shown)})"
+
+
+@dataclass(repr=False, slots=True)
+class GenerationResult:
+    """One request's outcome. Up to `logits`, each field has an entry per hypothesis.
+
+    Hypotheses hold generated tokens only, the end token included; `texts` leave it out. A score is
+    the sum of the log-probabilities, length-normalised only for beams. What was not asked for is
+    empty.
+    """
+
+    texts: list[str] = field(default_factory=list)
+    finish_reasons: list[FinishReason] = field(default_factory=list)
+    sequences: list[list[str]] = field(default_factory=list)
+    sequences_ids: list[list[int]] = field(default_factory=list)
+    scores: list[float] = field(default_factory=list)
+    log_probs: list[list[float]] = field(default_factory=list)
+    top_log_probs: list[list[TopLogProbs]] = field(default_factory=list)
+    logits: list[Logits] = field(default_factory=list)  # [tokens, V] each, as the model gave them
+    prompt_ids: list[int] = field(default_factory=list)
+    prompt_log_probs: list[float] = field(default_factory=list)  # from the second token on
+    prompt_top_log_probs: list[TopLogProbs] = field(default_factory=list)  # likewise
+    prompt_logits: Logits | None = None  # [prompt tokens, V]; row i predicts token i + 1
+    cached_tokens: int = field(default=0, compare=False)  # of the prompt, from the prefix cache
+    error: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The first hypothesis."""
+        return self.texts[0]
+
+    def __repr__(self) -> str:
+        return _describe(self)
+
+
+@dataclass(repr=False, slots=True)
+class GenerationStepResult:
+    """One token of one hypothesis.
+
+    Every hypothesis ends with one step whose `is_last` is set. If it ends without a new token (it
+    failed, was aborted or had `max_tokens=0`), that step's `token_id` is -1.
+    """
+
+    step: int  # the index of the token in its hypothesis
+    batch_id: int  # the index of the prompt among those of the call
+    token_id: int
+    hypothesis_id: int
+    token: str
+    log_prob: float | None
+    logits: Logits | None  # [V], as the model gave them
+    is_last: bool
+    text: str  # newly final; a hypothesis's pieces join to its whole text
+    request_id: int
+    top_log_probs: TopLogProbs | None = None
+    finish_reason: FinishReason | None = None
+    result: GenerationResult | None = field(default=None, repr=False)  # on a request's last step
+
+    def __repr__(self) -> str:
+        return _describe(self)
+
+
+@dataclass(repr=False, slots=True)
+class ScoringResult:
+    """A prompt's tokens from the second on, each with its log-probability."""
+
+    tokens: list[str]
+    token_ids: list[int]
+    log_probs: list[float]
+    error: str | None = None
+
+    def __repr__(self) -> str:
+        return _describe(self)
+
+
+class AsyncGenerationResult:
+    """A request that may still be running. It can be awaited."""
+
+    def __init__(
+        self, future: futures.Future[GenerationResult], cancel: Callable[[], None]
+    ) -> None:
+        self._future = future
+        self._cancel = cancel
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def result(self, timeout: float | None = None) -> GenerationResult:
+        """Wait for the request to end. Raises TimeoutError after `timeout` seconds."""
+        try:
+            return self._future.result(timeout)
+        except futures.TimeoutError:  # not yet the built-in class in Python 3.10
+            raise TimeoutError(f"the request is still running after {timeout} s") from None
+
+    def cancel(self) -> None:
+        """Abort the request. Its result holds what was generated until then."""
+        self._cancel()
+
+    def __await__(self) -> Generator[Any, None, GenerationResult]:
+        try:
+            return (yield from asyncio.wrap_future(self._future).__await__())
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+
+    def __repr__(self) -> str:
+        state = repr(self._future.exception() or self.result()) if self.done() else "running"
+        return f"AsyncGenerationResult({state})"
+
+
+@dataclass(slots=True)
+class EngineStats:
+    """The engine's load now, and from `steps` on its totals since it started."""
+
+    requests: int = 0  # unfinished, whether running or waiting
+    waiting: int = 0  # of those, the ones that have no place in the batch
+    total_blocks: int = 0
+    used_blocks: int = 0  # held by running requests
+    cached_blocks: int = 0  # free, but kept for their prefix
+    steps: int = 0
+    prompt_tokens: int = 0  # of the requests that have started
+    cached_tokens: int = 0  # of those, the ones that the prefix cache had
+    generated_tokens: int = 0
+    preemptions: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        """The share of draft tokens that were accepted; None before the first."""
+        return self.accepted_tokens / self.drafted_tokens if self.drafted_tokens else None

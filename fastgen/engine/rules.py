@@ -1,0 +1,135 @@
+"""A request's settings, resolved against a model into the arguments of `sample`."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgen.engine import checks
+from fastgen.engine.params import (
+    DRAW_SETTINGS,
+    MAX_PHRASE_TOKENS,
+    PENALTY_SETTINGS,
+    SamplingParams,
+    changed,
+)
+from fastgen.text.tokenizer import Tokenizer
+
+Mask = NDArray[np.int32]
+
+_ID_LISTS = (
+    "stop_token_ids",
+    "eos_token_id",
+    "logit_bias",
+    "allowed_token_ids",
+    "suppress_tokens",
+    "forced_eos_token_id",
+    "begin_suppress_tokens",
+)
+# `sample` has none of these, so they need each step's logits on the host.
+_HOST_SETTINGS = (
+    "sequence_bias",
+    "encoder_repetition_penalty",
+    "exponential_decay_length_penalty",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "forced_decoder_ids",
+    "begin_suppress_tokens",
+    "remove_invalid_values",
+    "logits_processors",
+    "num_beams",
+)
+
+
+class Rules:
+    """What the requests with one `SamplingParams` have in common."""
+
+    def __init__(
+        self, params: SamplingParams, tokenizer: Tokenizer, vocab_size: int, eos: Sequence[int]
+    ) -> None:
+        _check_ids(params, vocab_size)
+        self.params = params
+        self.vocab_size = vocab_size
+        self.on_host = bool(changed(params, _HOST_SETTINGS))
+        self.penalties = {name: getattr(params, name) for name in PENALTY_SETTINGS}
+        self.draw = {name: getattr(params, name) for name in DRAW_SETTINGS}
+
+        own_eos: Any = params.eos_token_id
+        eos = () if params.ignore_eos else own_eos or eos
+        ending = chain(eos, params.stop_token_ids or ())
+        self.end_ids = frozenset(token for token in ending if token < vocab_size)
+        if params.exponential_decay_length_penalty and not self.end_ids:
+            raise ValueError("exponential_decay_length_penalty needs an end id, and there is none")
+
+        phrases = [*(params.bad_words_ids or ()), *_spellings(params, tokenizer, vocab_size)]
+        banned = [*(params.suppress_tokens or ()), *(ids[0] for ids in phrases if len(ids) == 1)]
+        bias = params.logit_bias or {}
+        tables: dict[str, NDArray[Any]] = {
+            "end_ids": np.array(sorted(self.end_ids) or [-1], np.int64),
+            "bias_ids": np.array(list(bias), np.int64),
+            "bias_values": np.array(list(bias.values()), np.float32),
+            "banned_ids": np.array(banned, np.int64),
+            "banned_sequences": _padded([ids for ids in phrases if len(ids) > 1]),
+        }
+        self.tables = {name: table for name, table in tables.items() if table.size}
+        allowed = params.allowed_token_ids
+        self.mask = None if allowed is None else mask_of(allowed, vocab_size)
+
+
+def mask_width(vocab_size: int) -> int:
+    return (vocab_size + 31) // 32
+
+
+def mask_of(ids: Iterable[int], vocab_size: int) -> Mask:
+    bits = np.zeros(32 * mask_width(vocab_size), np.bool_)
+    bits[[token for token in ids if token < vocab_size]] = True
+    return np.packbits(bits, bitorder="little").view(np.int32)
+
+
+def mask_allows(mask: Mask, token: int) -> bool:
+    return token // 32 < len(mask) and bool(int(mask[token // 32]) >> token % 32 & 1)
+
+
+def hypothesis_seed(seed: int | None, hypothesis: int) -> int:
+    """The first hypothesis keeps the seed. The others' are far from it, and from its neighbours."""
+    if seed is None:
+        seed = secrets.randbits(64)
+    return (seed + hypothesis * 0xD1B54A32D192ED03 + 2**63) % 2**64 - 2**63
+
+
+def _check_ids(params: SamplingParams, vocab_size: int) -> None:
+    lists: dict[str, Any] = {name: getattr(params, name) or () for name in _ID_LISTS}
+    for name in ("bad_words_ids", "sequence_bias"):
+        lists[name] = chain.from_iterable(getattr(params, name) or ())
+    forced: Any = params.forced_decoder_ids or {}
+    lists["forced_decoder_ids"] = forced.values()
+    lists["forced_bos_token_id"] = [params.forced_bos_token_id or 0]
+    for name, ids in lists.items():
+        checks.in_vocabulary(name, ids, vocab_size)
+
+
+def _spellings(params: SamplingParams, tokenizer: Tokenizer, vocab_size: int) -> list[list[int]]:
+    """The ids of each bad word, with and without a space before it."""
+    phrases = []
+    for word in params.bad_words or ():
+        bare = word.lstrip(" ")
+        for text in dict.fromkeys((word, bare, f" {bare}") if bare else (word,)):
+            ids = tokenizer.encode(text, add_special_tokens=False)
+            if not 0 < len(ids) <= MAX_PHRASE_TOKENS:
+                raise ValueError(
+                    f"each entry of bad_words must have 1 to {MAX_PHRASE_TOKENS} tokens, "
+                    f"got {len(ids)}"
+                )
+            checks.in_vocabulary("bad_words", ids, vocab_size)
+            phrases.append(ids)
+    return phrases
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+    table = np.full((len(rows), max(map(len, rows), default=0)), -1, np.int64)
+    for index, row in enumerate(rows):
+        table[index, : len(row)] = row
+    return table

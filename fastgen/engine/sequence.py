@@ -1,0 +1,70 @@
+"""What the scheduler moves about."""
+
+import hashlib
+from array import array
+from dataclasses import dataclass, field
+
+from fastgen.engine.request import Request
+
+
+@dataclass(slots=True, eq=False)
+class Sequence:
+    """A prompt and the tokens after it, with their place in the batch and in the cache."""
+
+    request: Request
+    tokens: list[int]
+    hypothesis: int = 0
+    seed: int = 0
+    slot: int = -1
+    blocks: list[int] = field(default_factory=list)
+    computed: int = 0  # tokens whose keys and values are in `blocks`
+    published: int = 0  # blocks that the prefix cache has been offered
+    keys: list[bytes] = field(default_factory=list)  # of the full blocks, as far as needed yet
+    slot_written: bool = False
+    blocks_written: int = 0  # entries of the slot's block table that are up to date
+    draft_lag: int = 0  # computed tokens that the draft model has yet to see
+    lookup_text: str = ""  # `tokens` as characters, for n-gram lookup
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - len(self.request.prompt.ids)
+
+    def block_keys(self, count: int, block_size: int) -> list[bytes]:
+        """At least `count` keys. Each stands for all that its block's content depends on."""
+        prompt = self.request.prompt
+        while len(self.keys) < count:
+            span = slice(len(self.keys) * block_size, (len(self.keys) + 1) * block_size)
+            root = prompt.table.digest if prompt.table else bytes(32)
+            digest = hashlib.sha256(self.keys[-1] if self.keys else root)
+            digest.update(array("q", self.tokens[span]))
+            if any(extra_ids := prompt.extra_ids[span]):
+                digest.update(array("q", extra_ids))
+            self.keys.append(digest.digest())
+        return self.keys
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    """Sequences that enter and leave the batch together: one hypothesis, or a request's beams."""
+
+    request: Request
+    sequences: list[Sequence]
+
+
+@dataclass(slots=True, eq=False)
+class Chunk:
+    """A sequence's part of a step: positions `start` to `end`, then `drafts` guessed tokens."""
+
+    group: Group
+    sequence: Sequence
+    start: int
+    end: int
+    draws: bool  # it reaches the sequence's last token, and another is wanted
+    drafts: int = 0
+
+
+@dataclass(slots=True)
+class Plan:
+    chunks: list[Chunk] = field(default_factory=list)
+    copies: dict[int, int] = field(default_factory=dict)  # the source of each target block
+    budget: int = 0  # tokens that the step still has room for

@@ -1,0 +1,198 @@
+"""A model, ready to generate."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Literal, overload
+
+from fastgen.engine import checks
+from fastgen.engine.admission import Params
+from fastgen.engine.driver import Driver
+from fastgen.engine.engine import DEFAULT_MODEL, Engine, ModelSource
+from fastgen.engine.params import SamplingParams
+from fastgen.engine.prompt import Prompt, PromptLike
+from fastgen.engine.request import Callback, Request
+from fastgen.engine.results import (
+    AsyncGenerationResult,
+    EngineStats,
+    GenerationResult,
+    GenerationStepResult,
+    ScoringResult,
+)
+from fastgen.engine.token_stream import TokenStream
+from fastgen.text.chat import Messages
+
+Prompts = PromptLike | Iterable[PromptLike]
+
+
+class _Pending:
+    """Waits for one request's result."""
+
+    def __init__(self) -> None:
+        self.future: Future[GenerationResult] = Future()
+        self.future.set_running_or_notify_cancel()
+
+    def deliver(self, step: GenerationStepResult) -> None:
+        if step.result is not None:
+            self.future.set_result(step.result)
+
+    def fail(self, error: Exception) -> None:
+        self.future.set_exception(error)
+
+
+class LLM:
+    """A model behind an `Engine` that steps on its own thread. Any thread may call any method.
+
+    Args:
+        model: a hub name or a folder.
+        revision: the hub branch, tag or commit.
+        tokenizer: a folder, hub name, `tokenizers.Tokenizer` or tiktoken `Encoding`.
+        **options: the rest of `Engine`'s: max_model_len, device, threads, dtype, quantization,
+            max_batch_size, max_batch_tokens, block_size, prefix_cache, num_blocks, cache_bytes,
+            draft_model, draft_tokens and ngram_size.
+
+    It has the attributes of `Engine`.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource = DEFAULT_MODEL,
+        revision: str | None = None,
+        tokenizer: Any = None,
+        **options: Any,
+    ) -> None:
+        self._engine = engine = Engine(model, revision, tokenizer, **options)
+        self._driver = Driver(engine)
+        self.model_name = engine.model_name
+        self.tokenizer = engine.tokenizer
+        self.vocab_size = engine.vocab_size
+        self.hidden_size = engine.hidden_size
+        self.end_ids = engine.end_ids
+        self.max_model_len = engine.max_model_len
+
+    @overload
+    def generate(
+        self,
+        prompts: Prompts,
+        params: Params = None,
+        *,
+        asynchronous: Literal[False] = False,
+        callback: Callback | None = None,
+    ) -> list[GenerationResult]: ...
+
+    @overload
+    def generate(
+        self,
+        prompts: Prompts,
+        params: Params = None,
+        *,
+        asynchronous: Literal[True],
+        callback: Callback | None = None,
+    ) -> list[AsyncGenerationResult]: ...
+
+    def generate(
+        self,
+        prompts: Prompts,
+        params: Params = None,
+        *,
+        asynchronous: bool = False,
+        callback: Callback | None = None,
+    ) -> list[GenerationResult] | list[AsyncGenerationResult]:
+        """Return a result for each prompt, in order.
+
+        An invalid request raises before any work. One that fails later sets its result's `error`.
+
+        Args:
+            prompts: one or several; each is a string, a list of ids or a `Prompt`.
+            params: one `SamplingParams`, or one for each prompt.
+            asynchronous: return at once, with results to wait for.
+            callback: is given each token's step, on the engine's thread. Returning True aborts
+                that request.
+        """
+        asynchronous = checks.flag("asynchronous", asynchronous)
+        requests = self._prepare(prompts, params, callback=callback, waits=not asynchronous)
+        listeners = [_Pending() for _ in requests]
+        handles = [
+            AsyncGenerationResult(listener.future, partial(self._engine.abort, request.id))
+            for listener, request in zip(listeners, requests, strict=True)
+        ]
+        try:
+            self._driver.submit(requests, listeners)
+            return handles if asynchronous else [handle.result() for handle in handles]
+        except BaseException:
+            for handle in handles:
+                handle.cancel()
+            raise
+
+    def generate_tokens(self, prompts: Prompts, params: Params = None) -> TokenStream:
+        """Start the requests and return an iterator of their steps. Closing it aborts them.
+
+        Logits that were asked for are in the steps only, so they need not all be held at once.
+        """
+        return TokenStream(self._driver, self._prepare(prompts, params, keep_logits=False))
+
+    def async_generate_tokens(self, prompts: Prompts, params: Params = None) -> TokenStream:
+        """`generate_tokens`, for `async for`."""
+        return self.generate_tokens(prompts, params)
+
+    def chat(
+        self,
+        messages: Messages | Sequence[Messages],
+        params: Params = None,
+        *,
+        callback: Callback | None = None,
+        template_variables: Mapping[str, Any] | None = None,
+    ) -> list[GenerationResult]:
+        """Answer a conversation, or each of a list of them."""
+        entries = checks.items("messages", messages)
+        several = entries and not isinstance(entries[0], Mapping | str)
+        prompts = [
+            self.chat_prompt(m, template_variables) for m in (entries if several else [entries])
+        ]
+        return self.generate(prompts, params, callback=callback)
+
+    def chat_prompt(
+        self, messages: Messages, template_variables: Mapping[str, Any] | None = None
+    ) -> Prompt:
+        """The prompt that `chat` makes of a conversation, with the model's template."""
+        text = self.tokenizer.render_chat(messages, **(template_variables or {}))
+        return Prompt(text, add_special_tokens=False)
+
+    def score(self, prompts: Prompts) -> list[ScoringResult]:
+        """The log-probability of each prompt's tokens, from the second on."""
+        scores = []
+        for result in self.generate(prompts, SamplingParams(max_tokens=0, prompt_logprobs=0)):
+            ids = result.prompt_ids[1 : 1 + len(result.prompt_log_probs)]
+            tokens = [self.tokenizer.token(token_id) for token_id in ids]
+            scores.append(ScoringResult(tokens, ids, result.prompt_log_probs, result.error))
+        return scores
+
+    def stats(self) -> EngineStats:
+        return self._engine.stats()
+
+    @property
+    def healthy(self) -> bool:
+        """False once it is closed, or if its engine has died."""
+        return self._driver.refusal is None
+
+    def close(self) -> None:
+        """Abort unfinished requests, and free the model and the cache."""
+        self._driver.close()
+
+    def __enter__(self) -> "LLM":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"LLM({self.model_name!r})"
+
+    def _prepare(
+        self, prompts: Prompts, params: Params, waits: bool = True, **options: Any
+    ) -> list[Request]:
+        if self._driver.refusal:
+            raise RuntimeError(self._driver.refusal)
+        if waits and self._driver.on_own_thread:
+            raise RuntimeError("a callback cannot wait for the LLM that is calling it")
+        return self._engine.prepare(prompts, params, **options)

@@ -52,9 +52,10 @@ def _scramble(x: Any) -> Any:
     return x ^ x >> 31
 
 
-def noise_key(seed: int, position: int) -> int:
+def noise_key(seed: Any, position: Any) -> Any:
+    """For Python ints, or arrays of uint64."""
     step = 0x9E3779B97F4A7C15
-    return int(_scramble(_scramble(seed + step & _UINT64) + step * (position + 1) & _UINT64))
+    return _scramble(_scramble(seed + step & _UINT64) + step * (position + 1) & _UINT64)
 
 
 def random_bits(key: Any, ids: Array) -> Array:

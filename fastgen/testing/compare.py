@@ -28,6 +28,7 @@ class Close:
     error: Array | float
     dtype: np.dtype[Any] = FLOAT_DTYPES[0]
 
+    @np.errstate(all="ignore")
     def admits(self, got: Array) -> Array:
         info = ml_dtypes.finfo(self.dtype)  # type: ignore[no-untyped-call]
         binade = np.exp2(np.floor(np.log2(np.abs(self.value) + self.error)))

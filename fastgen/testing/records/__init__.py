@@ -9,6 +9,7 @@ from fastgen.testing.records import (
     padding,
     penalties,
     probabilities,
+    quantized_weights,
     row_ops,
     sampler,
     slot_state,
@@ -26,6 +27,7 @@ _MODULES = (
     blocks,
     ngram_match,
     packed_weights,
+    quantized_weights,
     row_ops,
     attention,
 )

@@ -24,7 +24,7 @@ FRAMEWORK_HEADERS = ("paddle/", "pybind11/", "Python.h")
 PYTHON_LAYERS = [
     {"__main__"},
     {"cli"},
-    {"server"},
+    {"server", "evaluation"},
     {"llm"},
     {"engine"},
     {"text"},
@@ -36,7 +36,7 @@ PYTHON_LAYERS = [
 ]
 RANK = {part: rank for rank, parts in enumerate(PYTHON_LAYERS) for part in parts}
 NARROWER = {
-    "text": ("fastgen.models.checkpoint",),
+    "text": ("fastgen.models.files",),
     "testing": ("fastgen.ops", "fastgen._"),
 }
 WITHOUT_PADDLE = [

@@ -78,13 +78,13 @@ class Engine:
         checkpoint = Checkpoint.open(model, revision)
         self.model_name = str(checkpoint.name)
         self.end_ids = tuple(checkpoint.end_ids)
-        source = checkpoint.folder if tokenizer is None else tokenizer
-        self.tokenizer = load_tokenizer(source, model_folder=checkpoint.folder)
+        source = checkpoint.files if tokenizer is None else tokenizer
+        self.tokenizer = load_tokenizer(source, model_files=checkpoint.files)
         checkpoints = [checkpoint]
         if draft_model is not None and draft_model != "ngram":
             checkpoints.append(Checkpoint.open(draft_model))
             if tokenizer is None:
-                _require_same_tokens(self.tokenizer, load_tokenizer(checkpoints[1].folder))
+                _require_same_tokens(self.tokenizer, load_tokenizer(checkpoints[1].files))
         with use_threads(self._threads):
             models = [load_model(each, device=device, dtype=dtype) for each in checkpoints]
         main = models[0]

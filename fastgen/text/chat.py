@@ -6,13 +6,13 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
+
+from fastgen.models.files import ModelFiles, read_json
 
 if TYPE_CHECKING:
     import jinja2
 
-TEMPLATE_FILES = ("chat_template.jinja", "tokenizer_config.json", "special_tokens_map.json")
 MAX_RENDERED_CHARACTERS = 1 << 26
 
 Messages = Sequence[Mapping[str, Any]]
@@ -26,18 +26,18 @@ class ChatTemplate:
         self._special_tokens = dict(special_tokens)
 
     @classmethod
-    def from_folder(cls, folder: Path) -> ChatTemplate | None:
-        template_file, config_file, tokens_file = (folder / name for name in TEMPLATE_FILES)
-        config = _read_settings(config_file)
-        if template_file.is_file():
-            source: Any = template_file.read_text(encoding="utf-8-sig")
-        else:
-            source = config.get("chat_template")
+    def find(cls, files: ModelFiles) -> ChatTemplate | None:
+        config = _read_settings(files, "tokenizer_config.json")
+        source = config.get("chat_template")
+        if path := files.find("chat_template.jinja"):
+            source = path.read_text(encoding="utf-8-sig")
         if isinstance(source, list):
-            source = {entry.get("name"): entry.get("template") for entry in source}.get("default")
+            named = (entry for entry in source if isinstance(entry, dict))
+            source = {entry.get("name"): entry.get("template") for entry in named}.get("default")
         if not isinstance(source, str):
             return None
-        return cls(source, _special_tokens(_read_settings(tokens_file)) | _special_tokens(config))
+        older_tokens = _special_tokens(_read_settings(files, "special_tokens_map.json"))
+        return cls(source, older_tokens | _special_tokens(config))
 
     def render(self, messages: Messages, add_generation_prompt: bool, **variables: Any) -> str:
         context = {"tools": None, "documents": None, **self._special_tokens, **variables}
@@ -91,16 +91,9 @@ def _refuse(reason: str) -> NoReturn:
     raise ValueError(reason)
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        return {}
-    try:
-        settings = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(settings, dict):
-        raise ValueError(f"{path} must hold a JSON object")
-    return settings
+def _read_settings(files: ModelFiles, name: str) -> dict[str, Any]:
+    path = files.find(name)
+    return read_json(path) if path else {}
 
 
 def _special_tokens(settings: Mapping[str, Any]) -> dict[str, str]:

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from fastgen.text.chat import TEMPLATE_FILES, ChatTemplate, Messages
+from fastgen.models.files import ModelFiles
+from fastgen.text.chat import ChatTemplate, Messages
 from fastgen.text.vocabularies import HuggingFaceVocabulary, TiktokenVocabulary, Vocabulary
 
-_TOKENIZER_FILE = "tokenizer.json"
+# Encoding takes a hundred bytes or more for each.
+MAX_TEXT_CHARACTERS = 16_000_000
 
 
 class Tokenizer:
@@ -35,6 +37,10 @@ class Tokenizer:
         """
         if not isinstance(text, str):
             raise TypeError(f"text must be a string, not {type(text).__name__}")
+        if len(text) > MAX_TEXT_CHARACTERS:
+            raise ValueError(
+                f"a text may have {MAX_TEXT_CHARACTERS:,} characters, and this has {len(text):,}"
+            )
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -82,41 +88,25 @@ class Tokenizer:
 
 
 def load_tokenizer(
-    source: Any, revision: str | None = None, model_folder: Path | None = None
+    source: Any, revision: str | None = None, model_files: ModelFiles | None = None
 ) -> Tokenizer:
     """Loads a folder, tokenizer.json file, hub name, `tokenizers.Tokenizer` or tiktoken `Encoding`.
 
-    The chat template of `model_folder` serves where the source has none.
+    The chat template among `model_files` serves where the source has none.
     """
     if isinstance(source, Tokenizer):
         return source
-    template = None
-    if isinstance(source, str | os.PathLike):
-        path = _locate(source, revision)
-        vocabulary = _read_vocabulary(path)
-        template = ChatTemplate.from_folder(path.parent)
+    files: ModelFiles | None = None
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        files = ModelFiles(Path(source).parent, revision)
+        vocabulary = _read_vocabulary(Path(source))
+    elif isinstance(source, str | os.PathLike | ModelFiles):
+        files = source if isinstance(source, ModelFiles) else ModelFiles(source, revision)
+        vocabulary = _read_vocabulary(files.require("tokenizer.json"))
     else:
         vocabulary = _adopt(source)
-    if template is None and model_folder is not None:
-        template = ChatTemplate.from_folder(model_folder)
-    return Tokenizer(vocabulary, template)
-
-
-def _locate(source: str | os.PathLike[str], revision: str | None) -> Path:
-    path = Path(source).expanduser()
-    if path.is_file():
-        return path
-    folder = path if path.is_dir() else _download(os.fspath(source), revision)
-    if not (folder / _TOKENIZER_FILE).is_file():
-        raise FileNotFoundError(f"{os.fspath(source)} has no {_TOKENIZER_FILE}")
-    return folder / _TOKENIZER_FILE
-
-
-def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    files = [_TOKENIZER_FILE, *TEMPLATE_FILES]
-    return Path(snapshot_download(name, revision=revision, allow_patterns=files))
+    templates = (ChatTemplate.find(each) for each in dict.fromkeys([files, model_files]) if each)
+    return Tokenizer(vocabulary, next(filter(None, templates), None))
 
 
 def _read_vocabulary(path: Path) -> Vocabulary:

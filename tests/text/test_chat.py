@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from fastgen.models.files import ModelFiles
 from fastgen.text.chat import ChatTemplate
 from fastgen.text.tokenizer import load_tokenizer
 
@@ -54,7 +55,7 @@ def test_where_templates_are_found(sentencepiece_folder, encoding):
 
     (folder / "chat_template.jinja").write_text("{{ eos_token }}")
     assert load_tokenizer(folder).render_chat(HELLO) == "</s>"
-    assert load_tokenizer(encoding, model_folder=folder).render_chat(HELLO) == "</s>"
+    assert load_tokenizer(encoding, model_files=ModelFiles(folder)).render_chat(HELLO) == "</s>"
 
 
 @pytest.mark.parametrize(

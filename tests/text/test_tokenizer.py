@@ -116,6 +116,8 @@ def test_bad_text_is_refused(tokenizer):
         tokenizer.encode("a\ud83d")
     with pytest.raises(TypeError, match="not bytes"):
         tokenizer.encode(b"a")
+    with pytest.raises(ValueError, match="this has 16,000,001"):
+        tokenizer.encode("a" * 16_000_001)
 
 
 def test_bad_sources_are_refused(tmp_path):

@@ -20,3 +20,12 @@ def tiny_llama(model_fixtures):
 def smollm2_greedy(model_fixtures):
     """From transformers in float32: prompt, prompt_ids, text, ids, margins and log_probs."""
     return json.loads((model_fixtures / "smollm2.greedy.json").read_bytes())
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The default model, loaded once for every test that needs the real one."""
+    from fastgen import LLM
+
+    with LLM() as llm:
+        yield llm

@@ -1,0 +1,70 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from fastgen.evaluation import Example, evaluate, perplexity, split_example
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_the_last_indicator_stays_with_the_prompt():
+    assert split_example("12+30=42") == Example("12+30=", "42")
+    assert split_example("a -> b -> c", "->") == Example("a -> b ->", " c")
+
+
+def test_ids_split_as_their_text_does(smol):
+    tokenizer = smol.tokenizer
+    example = split_example(tokenizer.encode("x = 1, y = 2"), tokenizer=tokenizer)
+    assert list(map(tokenizer.decode, (example.prompt, example.target))) == ["x = 1, y =", " 2"]
+
+
+def test_accuracy_counts_real_tokens_and_whole_answers(smol):
+    counting = "11, 12, 13, 14,"
+    examples = [
+        Example("The capital of France is", " Paris"),
+        Example(counting, " 15, 16"),
+        Example(counting, " 95, 16"),  # One wrong token, which the model never sees.
+        Example(counting, " 1"),  # Every token is right, but the number goes on.
+    ]
+    calls = []
+    accuracy = evaluate(smol, examples, lambda *counts: calls.append(counts))
+    assert [(a.correct_tokens, a.target_tokens, a.match) for a in accuracy.answers] == [
+        (1, 1, True), (7, 7, True), (6, 7, False), (2, 2, False),
+    ]  # fmt: skip
+    assert (accuracy.token_accuracy, accuracy.exact_match) == (16 / 17, 0.5)
+    assert calls == [(4, 4)]
+
+
+def test_perplexity_agrees_with_transformers(smol):
+    expected = json.loads((FIXTURES / "perplexity.json").read_text())["whole"]
+    result = perplexity(smol, (FIXTURES / "perplexity.txt").read_text(encoding="utf-8"))
+    assert result.tokens == expected["tokens"]
+    assert result.value == pytest.approx(expected["value"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("examples", "message"),
+    [
+        ([], "no examples"),
+        ([Example("a", "b"), Example("a", "")], r"examples\[1\]: the target is empty"),
+        ([Example([5], [60000])], "outside the vocabulary"),
+        ([Example([5] * 8192, [5])], "exceed the context"),
+    ],
+)
+def test_bad_examples_are_refused(smol, examples, message):
+    with pytest.raises(ValueError, match=message):
+        evaluate(smol, examples)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("a", {}, "at least 2 tokens"),
+        ("a b", {"window": 1}, "window must be"),
+        ("a b", {"window": 8, "stride": 8}, "stride must be"),
+    ],
+)
+def test_bad_perplexity_arguments_are_refused(smol, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        perplexity(smol, text, **options)

@@ -12,6 +12,9 @@ from fastgen import __version__
 
 # Each is a module of this package, with add_arguments(parser) and run(args) -> exit status.
 COMMANDS = {
+    "generate": "complete prompts from the command line or a file",
+    "chat": "hold a conversation in the terminal",
+    "eval": "measure the accuracy of answers, or perplexity",
     "check": "run the conformance suite on each back end",
     "info": "show the back ends, instruction set, threads and Paddle build",
 }

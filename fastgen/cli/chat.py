@@ -1,0 +1,110 @@
+"""`fastgen chat`: a conversation in the terminal."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from fastgen.cli import decoding
+from fastgen.cli.flags import Group, add_model_flags, load_llm
+from fastgen.cli.terminal import note, show
+
+if TYPE_CHECKING:
+    from fastgen.engine.params import SamplingParams
+    from fastgen.engine.results import GenerationResult
+    from fastgen.llm import LLM
+
+_KEYS = "Ctrl-C stops an answer, /reset forgets the conversation, /exit or Ctrl-D leaves"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options]"
+    group = Group(parser, "conversation", f"A line is a message. {_KEYS}.")
+    group.add("system", "the system message (default: the template's)", metavar="TEXT")
+    group.switch("stats", "after each answer, count its tokens and those reused from the cache")
+    add_model_flags(parser)
+    decoding.add_decoding_flags(parser, max_output_len=512)
+
+
+def run(args: argparse.Namespace) -> int:
+    params = decoding.sampling_params(decoding.flag_settings(args, 1)[0])
+    interactive = sys.stdin.isatty()
+    with load_llm(args) as llm:
+        conversation = Conversation(llm, params, args.system)
+        if interactive:
+            with suppress(ImportError):
+                import readline  # noqa: F401  (gives input() its editing keys and history)
+            note(_KEYS)
+        refused = False
+        while True:
+            try:
+                line = input("> " if interactive and sys.stdout.isatty() else "")
+                if line.strip() in ("/exit", "/quit"):
+                    break
+                _respond(conversation, line, args.stats)
+            except EOFError:
+                break
+            except KeyboardInterrupt:
+                note("/exit or Ctrl-D leaves")
+            except ValueError as error:
+                note(f"error: {decoding.in_flag_names(str(error))}")
+                refused = True
+    return int(refused and not interactive)
+
+
+def _respond(conversation: Conversation, line: str, stats: bool) -> None:
+    if line.strip() == "/reset":
+        conversation.turns.clear()
+    elif line.strip() and (result := conversation.answer(line)):
+        if result.error:
+            raise ValueError(result.error)
+        if result.finish_reasons[0] == "length":
+            note("the answer was cut at --max_output_len, or by the end of the context")
+        if stats:
+            note(
+                f"{len(result.prompt_ids)} prompt tokens, {result.cached_tokens} of them from the "
+                f"cache; {len(result.sequences_ids[0])} generated"
+            )
+
+
+class Conversation:
+    """Each turn sends the whole conversation; the prefix cache spares the work on earlier turns."""
+
+    def __init__(self, llm: LLM, params: SamplingParams, system: str | None) -> None:
+        self._llm = llm
+        self._params = params
+        self._system = [] if system is None else [{"role": "system", "content": system}]
+        self.turns: list[dict[str, str]] = []
+        # A model that cannot chat is refused before the user types anything.
+        self._encode([{"role": "user", "content": "Hello"}])
+
+    def answer(self, message: str) -> GenerationResult | None:
+        """Shows the answer as it comes. None if it was interrupted; what was shown is kept."""
+        turns, ids = self._fit([*self.turns, {"role": "user", "content": message}])
+        pieces, result = [], None
+        with suppress(KeyboardInterrupt), self._llm.generate_tokens([ids], self._params) as steps:
+            for step in steps:
+                pieces.append(step.text)
+                show(step.text, end="")
+                result = step.result
+        show("")
+        if len(turns) <= len(self.turns):
+            note("the context is full, so the oldest turns are forgotten")
+        self.turns = [*turns, {"role": "assistant", "content": "".join(pieces)}]
+        return result
+
+    def _fit(self, turns: list[dict[str, str]]) -> tuple[list[dict[str, str]], list[int]]:
+        """Drops the oldest exchanges until there is room for an answer."""
+        context = self._llm.max_model_len
+        room = min(self._params.max_tokens or context, context // 2)
+        while len(ids := self._encode(turns)) + room > context and len(turns) > 1:
+            turns = turns[2:]
+        return turns, ids
+
+    def _encode(self, turns: list[dict[str, str]]) -> list[int]:
+        tokenizer = self._llm.tokenizer
+        return tokenizer.encode(
+            tokenizer.render_chat(self._system + turns), add_special_tokens=False
+        )

@@ -1,0 +1,165 @@
+"""The decoding flags, and the `SamplingParams` that they and a JSON line's keys stand for."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from fastgen.cli.flags import Group, count, index
+
+if TYPE_CHECKING:
+    from fastgen.engine.params import SamplingParams
+
+# The flags whose settings have other names in SamplingParams.
+_FIELD_OF_FLAG = {
+    "max_output_len": "max_tokens",
+    "random_seed": "seed",
+    "num_return_sequences": "n",
+    "end_id": "eos_token_id",
+    "stop_words": "stop",
+}
+_WORD_LISTS = ("stop_words", "bad_words")
+_START_SAMPLING = (
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "typical_p",
+    "epsilon_cutoff",
+    "eta_cutoff",
+)
+# These are objects, or ask for results that no output holds.
+_NOT_IN_FILES = {
+    "constraint",
+    "logits_processors",
+    "logprobs",
+    "prompt_logprobs",
+    "return_logits",
+    "return_prompt_logits",
+}
+
+
+def add_decoding_flags(parser: argparse.ArgumentParser, max_output_len: int) -> Group:
+    group = Group(parser, "decoding", "Greedy until a temperature, top-k, top-p or min-p is given.")
+    group.add(
+        "max_output_len",
+        f"the most tokens to generate (default: {max_output_len})",
+        type=count,
+        default=max_output_len,
+    )
+    group.add("temperature", "divides the logits; 0 is greedy", type=float)
+    group.add("top_k", "keep the N likeliest tokens; 0 keeps all", type=index)
+    group.add("top_p", "keep the likeliest tokens up to this mass; 0 means unset", type=float)
+    group.add("min_p", "keep tokens at least X times as likely as the likeliest", type=float)
+    group.add("repetition_penalty", "for tokens in the prompt or output (default: 1)", type=float)
+    group.add("presence_penalty", "for tokens in the output (default: 0)", type=float)
+    group.add("frequency_penalty", "for each time that they appear (default: 0)", type=float)
+    group.add("no_repeat_ngram_size", "never repeat N tokens in a row", type=index)
+    group.add("random_seed", "makes sampling repeatable (default: a fresh one)", type=int)
+    group.add(
+        "end_id", "the token that ends an output; -1 for none (default: the model's)", type=int
+    )
+    for name, effect in zip(_WORD_LISTS, ("end an output", "are never generated"), strict=True):
+        group.add(name, f"texts that {effect}", nargs="+", action="append", metavar="TEXT")
+    return group
+
+
+def add_hypothesis_flags(group: Group) -> None:
+    group.add("num_beams", "the width of beam search (default: 1)", type=count)
+    group.add("num_return_sequences", "outputs for each prompt (default: one a beam)", type=count)
+    group.add("length_penalty", "a beam's score is divided by length^X (default: 1)", type=float)
+    group.add(
+        "early_stopping",
+        "end beam search when enough beams have ended (1), when better ones are unlikely "
+        "(0, the default) or when they are impossible (2)",
+        type=index,
+    )
+
+
+def shared_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """What the flags set for all requests alike, under the names of `SamplingParams`."""
+    from fastgen.engine.params import DEFAULTS
+
+    flags = {flag: value for flag, value in vars(args).items() if flag not in _WORD_LISTS}
+    named = {_FIELD_OF_FLAG.get(flag, flag): value for flag, value in flags.items()}
+    return {name: value for name, value in named.items() if name in DEFAULTS and value is not None}
+
+
+def flag_settings(args: argparse.Namespace, requests: int) -> list[dict[str, Any]]:
+    """The shared settings, and each request's own lists of words."""
+    shared = shared_settings(args)
+    settings = [dict(shared) for _ in range(requests)]
+    for flag in _WORD_LISTS:
+        if groups := getattr(args, flag):
+            for own, words in zip(settings, one_each(flag, groups, requests), strict=True):
+                own[_FIELD_OF_FLAG.get(flag, flag)] = words
+    return settings
+
+
+def one_each(flag: str, values: list[Any], requests: int) -> list[Any]:
+    if len(values) not in (1, requests):
+        raise ValueError(
+            f"--{flag} has {len(values)} entries for {requests} requests; give one, or one for each"
+        )
+    return values * (requests // len(values))
+
+
+def line_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A JSON line's settings, which may have the names of flags or of `SamplingParams`."""
+    from fastgen.engine.params import DEFAULTS
+
+    known = sorted((DEFAULTS.keys() | _FIELD_OF_FLAG.keys()) - _NOT_IN_FILES)
+    settings = {}
+    for key, value in fields.items():
+        flag = key.replace("-", "_")
+        if flag not in known:
+            close = difflib.get_close_matches(flag, known, 1)
+            raise ValueError(f"unknown key {key!r}" + (f"; try {close[0]!r}" if close else ""))
+        name = _FIELD_OF_FLAG.get(flag, flag)
+        if name in settings:
+            raise ValueError(f"{key!r} repeats a setting of this line")
+        settings[name] = value if name in ("stop", "bad_words") else _numbers(value)
+    return settings
+
+
+def _numbers(value: Any) -> Any:
+    """JSON's keys are always text, and spreadsheet exports quote numbers or write 12 as 12.0."""
+    if isinstance(value, dict):
+        return {_numbers(key): entry for key, entry in value.items()}
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def sampling_params(settings: Mapping[str, Any]) -> SamplingParams:
+    """Applies the conventions of TensorRT-LLM's runner."""
+    from fastgen.engine.params import SamplingParams
+
+    given = dict(settings)
+    if given.get("top_p") == 0:
+        del given["top_p"]
+    if not any(name in given for name in _START_SAMPLING):
+        given["temperature"] = 0
+    if given.get("eos_token_id") == -1:
+        given.update(eos_token_id=None, ignore_eos=True)
+    beams = given.get("num_beams", 1)
+    given.setdefault("n", beams)
+    if type(early := given.get("early_stopping")) is int:
+        # 1 is that runner's default, which scripts pass along with a single beam.
+        given["early_stopping"] = {0: False, 1: beams != 1}.get(early, "never")
+    try:
+        return SamplingParams(**given)
+    except (TypeError, ValueError) as error:
+        raise ValueError(in_flag_names(str(error))) from None
+
+
+def in_flag_names(message: str) -> str:
+    for flag, name in _FIELD_OF_FLAG.items():
+        message = re.sub(rf"(^|(?<=entry of )|(?<=lower )){name}\b", flag, message)
+    return message

@@ -1,0 +1,91 @@
+"""Reads `--input_file` in the format that its suffix names."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fastgen.cli.files.arrays import read_id_array, unpadded
+from fastgen.cli.files.id_table import read_id_table
+from fastgen.cli.files.text import STANDARD_INPUT, Origin, read_lines, read_records
+
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv"], "table"),
+    ".npy": "array",
+    **dict.fromkeys([".txt", ".text"], "text"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "records"),
+}
+
+
+@dataclass
+class Entry:
+    """One request as it was given: text, ids or messages, and the settings of its JSON line."""
+
+    origin: Origin
+    content: str | list[int] = ""
+    messages: Any = None
+    fields: dict[str, Any] = field(default_factory=dict)
+    label: str | int | None = None
+    padded: bool = False
+
+    def real_part(self, pad_ids: Collection[int]) -> slice:
+        if self.padded and not isinstance(self.content, str):
+            return unpadded(self.content, pad_ids)
+        return slice(0, None)
+
+
+def file_format(path: Path) -> str:
+    if path == STANDARD_INPUT:
+        return "text"
+    if path.suffix.lower() not in _FORMATS:
+        raise ValueError(f"cannot tell the format of {path}; name it {', '.join(_FORMATS)}")
+    return _FORMATS[path.suffix.lower()]
+
+
+def read_prompts(path: Path) -> list[Entry]:
+    kind = file_format(path)
+    try:
+        if kind == "records":
+            prompts = [_from_record(origin, record) for origin, record in read_records(path)]
+        elif kind == "text":
+            prompts = [Entry(origin, line) for origin, line in read_lines(path)]
+        else:
+            prompts = [Entry(*row, padded=kind == "array") for row in read_id_rows(path)]
+    except OSError as error:
+        raise OSError(f"cannot read {path}: {error.strerror or error}") from None
+    if not prompts:
+        hint = "; a CSV file holds ids, and text goes in a .txt file" if kind == "table" else ""
+        raise ValueError(f"{path} has no prompts{hint}")
+    return prompts
+
+
+def read_id_rows(path: Path) -> list[tuple[Origin, list[int]]]:
+    return read_id_array(path) if path.suffix.lower() == ".npy" else read_id_table(path)
+
+
+def text_or_ids(origin: Origin, key: str, value: Any) -> str | list[int]:
+    """Checks a JSON value. Some writers spell every number as a float."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and all(type(whole(item)) is int for item in value):
+        return [int(item) for item in value]
+    raise origin.error(f'"{key}" must be text or a list of ids')
+
+
+def whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _from_record(origin: Origin, record: dict[str, Any]) -> Entry:
+    if ("prompt" in record) == ("messages" in record):
+        found = ", ".join(record) or "no keys"
+        raise origin.error(f'give exactly one of "prompt" and "messages" (found {found})')
+    label = whole(record.pop("id", None))
+    if not isinstance(label, str | int | None):
+        raise origin.error('"id" must be text or a whole number')
+    if "messages" in record:
+        return Entry(origin, messages=record.pop("messages"), fields=record, label=label)
+    content = text_or_ids(origin, "prompt", record.pop("prompt"))
+    return Entry(origin, content, fields=record, label=label)

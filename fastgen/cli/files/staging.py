@@ -1,0 +1,71 @@
+"""Output files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shutil
+import stat
+from pathlib import Path
+from typing import BinaryIO
+
+
+class StagedFile:
+    """A new file beside `path`, which takes its place on `commit`.
+
+    Creating one proves that the path can be written, so do it before any long work.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # A link keeps pointing at the file, as it would after an ordinary write.
+        self._target = Path(os.path.realpath(path))
+        name = f"{self._target.name[:48]}.{secrets.token_hex(4)}.partial"
+        self._staged = self._target.with_name(name)
+        try:
+            self._check_target()
+            self.file: BinaryIO = self._staged.open("x+b")
+        except OSError as error:
+            raise OSError(f"cannot write {path}: {error.strerror or error}") from None
+
+    def _check_target(self) -> None:
+        try:
+            mode = self._target.stat().st_mode
+        except FileNotFoundError:
+            if not self._target.parent.is_dir():
+                raise OSError(f"the folder {self.path.parent} does not exist") from None
+            return
+        if not stat.S_ISREG(mode):
+            raise OSError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
+        if not os.access(self._target, os.W_OK):
+            raise OSError("it is read-only")
+
+    def sync(self) -> None:
+        """Reports a full disk, while the old file is still there."""
+        self.file.flush()
+        os.fsync(self.file.fileno())
+
+    def commit(self) -> None:
+        self.file.close()
+        if self._target.exists():
+            shutil.copymode(self._target, self._staged)
+        self._staged.replace(self._target)
+
+    def keep_unfinished(self, size: int) -> Path:
+        """Keeps the first `size` bytes, under the final name unless an old file has that."""
+        self._abandon()
+        os.truncate(self._staged, size)
+        if self._target.exists():
+            return self._staged
+        self.commit()
+        return self.path
+
+    def discard(self) -> None:
+        self._abandon()
+        self._staged.unlink(missing_ok=True)
+
+    def _abandon(self) -> None:
+        # Closing flushes, which fails again on a full disk.
+        with contextlib.suppress(OSError):
+            self.file.close()

@@ -1,0 +1,145 @@
+"""What the commands' flags share: two spellings, checked values, and the flags of the model."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fastgen.llm import LLM
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Group:
+    """A section of `--help`, whose flags are spelled with underscores or with hyphens."""
+
+    def __init__(self, parser: argparse.ArgumentParser, title: str, about: str | None = None):
+        # An abbreviation that works today would break when a flag is added.
+        parser.allow_abbrev = False
+        self._group = parser.add_argument_group(title, about)
+
+    def add(self, names: str, help: str, **options: Any) -> None:
+        """`names` is the flag's name, then those of any aliases."""
+        spellings = [f"--{name.replace('_', mark)}" for name in names.split() for mark in "_-"]
+        if options.get("type") in _PLACEHOLDERS:
+            options.setdefault("metavar", _PLACEHOLDERS[options["type"]])
+        self._group.add_argument(*dict.fromkeys(spellings), help=help, **options)
+
+    def switch(self, names: str, help: str) -> None:
+        self.add(names, help, action="store_true")
+
+
+def count(text: str) -> int:
+    return _integer(text, 1)
+
+
+def index(text: str) -> int:
+    return _integer(text, 0)
+
+
+def _integer(text: str, least: int) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"expected a whole number from {least} up, got {text!r}")
+    return int(text)
+
+
+def path(text: str) -> Path:
+    if not text or text.endswith("/"):
+        raise argparse.ArgumentTypeError(f"expected the name of a file, got {text!r}")
+    return Path(os.path.expanduser(text))
+
+
+_PLACEHOLDERS = {count: "N", index: "N", int: "N", float: "X", path: "FILE"}
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    group = Group(parser, "model")
+    group.add(
+        "model engine_dir hf_model_dir",
+        f"a hub name or a folder (default: {DEFAULT_MODEL})",
+        default=DEFAULT_MODEL,
+        metavar="NAME",
+    )
+    group.add("revision", "a branch, tag or commit of the hub model", metavar="NAME")
+    group.add("tokenizer_dir", "a hub name or a folder (default: the model's)", metavar="NAME")
+    group.add("device", "cpu, gpu, gpu:1, xpu, ... (default: auto)", default="auto", metavar="NAME")
+    group.add("threads", "CPU threads (default: the cores available)", type=count)
+    group.add("dtype", "of activations and the cache (default: auto)", default="auto", metavar="T")
+    group.add("quantization", "of the weights (default: none)", metavar="KIND")
+    group.add("max_model_len", "the context in tokens (default: the model's)", type=count)
+    group.add("draft_engine_dir", "speculate with this smaller model", metavar="NAME")
+    group.add(
+        "draft_target_model_config",
+        'the draft\'s length first: "[4,[0],[0],False]"',
+        type=_draft_config,
+        metavar="LIST",
+    )
+    group.add(
+        "ngram_config",
+        'speculate by n-gram lookup; the draft\'s length, then the longest match: "[10,2,[0]]"',
+        type=_ngram_config,
+        metavar="LIST",
+    )
+
+
+def _draft_config(text: str) -> dict[str, Any]:
+    match _literal(text):
+        case [int(length), list(draft_devices), list(devices), bool(use_logits)] if length > 0:
+            _check_devices(draft_devices, devices)
+            if use_logits:
+                raise argparse.ArgumentTypeError(
+                    "the last value must be False: drafts are accepted by token, which is exact"
+                )
+            return {"draft_tokens": length}
+    raise argparse.ArgumentTypeError(f'expected a list like "[4,[0],[0],False]", got {text!r}')
+
+
+def _ngram_config(text: str) -> dict[str, Any]:
+    match _literal(text):
+        case [int(length), int(longest), list(devices)] if length > 0 and longest > 0:
+            _check_devices(devices)
+            return {"draft_model": "ngram", "draft_tokens": length, "ngram_size": longest}
+    raise argparse.ArgumentTypeError(f'expected a list like "[10,2,[0]]", got {text!r}')
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.strip().title())
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
+
+
+def _check_devices(*lists: list[Any]) -> None:
+    if any(devices != [0] for devices in lists):
+        raise argparse.ArgumentTypeError("device lists must be [0]; choose with --device")
+
+
+def model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `LLM` that the flags stand for."""
+    if args.ngram_config and (args.draft_engine_dir or args.draft_target_model_config):
+        raise ValueError("speculate with --ngram_config or with a draft model, not with both")
+    if args.draft_target_model_config and not args.draft_engine_dir:
+        raise ValueError("--draft_target_model_config needs --draft_engine_dir")
+    same = ("model", "revision", "device", "threads", "dtype", "quantization", "max_model_len")
+    return {
+        **{name: getattr(args, name) for name in same},
+        "tokenizer": args.tokenizer_dir,
+        "draft_model": args.draft_engine_dir,
+        **(args.draft_target_model_config or args.ngram_config or {}),
+    }
+
+
+def load_llm(args: argparse.Namespace) -> LLM:
+    options = model_options(args)
+
+    from fastgen.llm import LLM
+
+    return LLM(**options)
+
+
+def add_pad_flag(group: Group) -> None:
+    group.add("pad_id", "what pads an array of ids (default: the pad and end tokens)", type=int)

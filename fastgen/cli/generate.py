@@ -1,0 +1,78 @@
+"""`fastgen generate`. Its flags are those of TensorRT-LLM's example runner."""
+
+import argparse
+
+from fastgen.cli import decoding
+from fastgen.cli.flags import Group, add_model_flags, add_pad_flag, count, index, path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s (--input_text TEXT [TEXT ...] | --input_file FILE) [options]"
+    add_model_flags(parser)
+    _add_input_flags(Group(parser, "input"))
+    _add_tuning_flags(Group(parser, "prompt tuning"))
+    group = decoding.add_decoding_flags(parser, max_output_len=128)
+    decoding.add_hypothesis_flags(group)
+    group.switch("streaming", "print text as it is generated")
+    _add_output_flags(Group(parser, "output", "For B requests with S sequences each."))
+
+
+def _add_input_flags(group: Group) -> None:
+    group.add("input_text", "one or more prompts", nargs="+", action="extend", metavar="TEXT")
+    group.add(
+        "input_file",
+        "a request a row: ids in .csv or .npy, text in .txt (- for stdin), or .jsonl",
+        type=path,
+    )
+    group.add(
+        "max_input_length", "keep the last N tokens of each prompt (default: all)", type=count
+    )
+    group.switch("no_add_special_tokens", "leave out the tokens, like <s>, put around a text")
+    group.switch("chat apply_chat_template", "make each text a user's message to the model")
+    add_pad_flag(group)
+    group.add("multimodal_input_file", argparse.SUPPRESS, type=_refuse_multimodal)
+
+
+def _add_tuning_flags(group: Group) -> None:
+    group.add("prompt_table_path", "an .npy of [tasks, virtual tokens, hidden size]", type=path)
+    group.add(
+        "prompt_tasks", "each request's task: 0,2,1 (default: 0)", type=_tasks, metavar="LIST"
+    )
+    group.add("num_prepend_vtokens", "virtual tokens before each prompt", type=index, nargs="+")
+    group.add(
+        "input_token_extra_ids",
+        "an id for each token; prompts share cached blocks only where these agree",
+        type=index,
+        nargs="+",
+    )
+    group.add("input_token_extra_ids_file", "the same in .csv or .npy, a request a row", type=path)
+
+
+def _add_output_flags(group: Group) -> None:
+    group.add("output_csv", "B*S rows of ids: prompt, output, then end ids", type=path)
+    group.add("output_npy", "the same as int32", type=path)
+    group.add("output_jsonl", "a JSON line for each request (- for stdout)", type=path)
+    group.add("output_log_probs_npy", "float32 [B, S, longest output]", type=path)
+    group.add("output_cum_log_probs_npy", "float32 [B, S]", type=path)
+    group.add(
+        "output_logits_npy",
+        "x.npy writes x_generation.npy, float32 [B, S, longest output, vocabulary]",
+        type=path,
+    )
+    group.switch("output_generation_logits", "implied by --output_logits_npy")
+
+
+def _tasks(text: str) -> list[int]:
+    return [index(task) for task in text.strip(", ").split(",")]
+
+
+def _refuse_multimodal(_: str) -> None:
+    raise argparse.ArgumentTypeError("only text models are supported")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Imported late, so that --help waits for neither NumPy nor the engine.
+    from fastgen.cli.batch import run_batch
+
+    run_batch(args)
+    return 0

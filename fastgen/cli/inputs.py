@@ -1,0 +1,191 @@
+"""From the input and prompt-tuning flags to the engine's requests.
+
+`Inputs` checks all that it can before a model is loaded.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgen.cli import decoding
+from fastgen.cli.files.arrays import read_prompt_tables
+from fastgen.cli.files.prompts import Entry, read_id_rows, read_prompts
+from fastgen.cli.files.text import Origin
+from fastgen.cli.terminal import note
+from fastgen.engine.params import SamplingParams
+from fastgen.engine.prompt import Prompt
+from fastgen.models.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from fastgen.llm import LLM
+
+_MAX_CUT_WARNINGS = 5
+
+
+@contextmanager
+def errors_at(origin: Origin) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        raise origin.error(error) from None
+
+
+def pad_ids(llm: LLM, args: argparse.Namespace) -> set[int]:
+    """What an array of ids may be padded with."""
+    if args.pad_id is not None:
+        return {args.pad_id}
+    pad_id = Checkpoint.open(args.model, args.revision).config.get("pad_token_id")
+    ids = [*llm.end_ids, pad_id, getattr(args, "end_id", None)]
+    return {token_id for token_id in ids if isinstance(token_id, int)}
+
+
+class Inputs:
+    """The requests of one run of `fastgen generate`."""
+
+    def __init__(self, args: argparse.Namespace, **extra_settings: Any) -> None:
+        self._args = args
+        self._extra_settings = extra_settings
+        self.entries = _read_entries(args)
+        self._tables = _read_tables(args)
+        self._extra_ids = _read_extra_ids(args)
+        self._cuts = 0
+        # A bad flag must not be blamed on a prompt.
+        decoding.sampling_params(decoding.shared_settings(args))
+        # How many rows of an array are only padding is not known without the model.
+        if not self.entries[0].padded:
+            self._assign()
+
+    def prompts(self, llm: LLM) -> list[Prompt]:
+        padding: set[int] = set()
+        if self.entries[0].padded:
+            padding = pad_ids(llm, self._args)
+            self._drop_empty_rows(padding)
+            self._assign()
+        prompts = []
+        for number, entry in enumerate(self.entries):
+            with errors_at(entry.origin):
+                prompts.append(self._prompt(llm, number, entry.real_part(padding)))
+        if self._cuts > _MAX_CUT_WARNINGS:
+            note(f"warning: {self._cuts} prompts in all were cut to --max_input_length")
+        virtual = (np.max(prompt.content, initial=0) >= llm.vocab_size for prompt in prompts)
+        if self._tables is not None and not any(virtual):
+            raise ValueError(
+                "no prompt uses --prompt_table_path: give --num_prepend_vtokens, "
+                f"or ids from {llm.vocab_size} up"
+            )
+        return prompts
+
+    def _drop_empty_rows(self, padding: set[int]) -> None:
+        real = [bool(entry.content[entry.real_part(padding)]) for entry in self.entries]
+        if not any(real):
+            raise ValueError(f"{self._args.input_file} holds only padding; see --pad_id")
+        if not all(real):
+            note(f"skipped {real.count(False)} of {len(real)} rows, which hold only padding")
+        if len(self._extra_ids) == len(real):
+            self._extra_ids = list(compress(self._extra_ids, real))
+        self.entries = list(compress(self.entries, real))
+
+    def _assign(self) -> None:
+        """Gives each request its settings, and its share of the flags that hold one for each."""
+        args, count = self._args, len(self.entries)
+        self.params: list[SamplingParams] = []
+        # Requests with equal settings share one object, which the engine resolves once.
+        distinct: dict[str, SamplingParams] = {}
+        for entry, settings in zip(self.entries, decoding.flag_settings(args, count), strict=True):
+            with errors_at(entry.origin):
+                settings |= decoding.line_settings(entry.fields) | self._extra_settings
+                if (key := repr(settings)) not in distinct:
+                    distinct[key] = decoding.sampling_params(settings)
+            self.params.append(distinct[key])
+        self._tasks = decoding.one_each("prompt_tasks", args.prompt_tasks or [0], count)
+        self._virtual = decoding.one_each(
+            "num_prepend_vtokens", args.num_prepend_vtokens or [0], count
+        )
+        self._extras = decoding.one_each("input_token_extra_ids", self._extra_ids or [None], count)
+
+    def _prompt(self, llm: LLM, number: int, real: slice) -> Prompt:
+        entry, limit = self.entries[number], self._args.max_input_length
+        ids = self._encode(llm, entry)[real]
+        virtual = list(range(llm.vocab_size, llm.vocab_size + self._virtual[number]))
+        extra = self._extras[number]
+        if extra is not None:
+            if entry.padded and len(extra) == len(virtual) + len(entry.content):
+                extra = extra[: len(virtual)] + extra[len(virtual) :][real]
+            extra = _without_padding(extra, len(virtual) + len(ids))
+        if limit and len(ids) > limit:
+            self._cuts += 1
+            if self._cuts <= _MAX_CUT_WARNINGS:
+                note(f"warning: {entry.origin}: kept the last {limit} of {len(ids)} tokens")
+            ids = ids[-limit:]
+            extra = extra and extra[: len(virtual)] + extra[-limit:]
+        table = None if self._tables is None else self._tables[self._tasks[number]]
+        return Prompt(virtual + ids, table=table, extra_ids=extra)
+
+    def _encode(self, llm: LLM, entry: Entry) -> list[int]:
+        tokenizer, messages = llm.tokenizer, entry.messages
+        if messages is None:
+            if not isinstance(entry.content, str):
+                return entry.content
+            if not self._args.chat:
+                return tokenizer.encode(entry.content, not self._args.no_add_special_tokens)
+            messages = [{"role": "user", "content": entry.content}]
+        return tokenizer.encode(tokenizer.render_chat(messages), add_special_tokens=False)
+
+
+def _read_entries(args: argparse.Namespace) -> list[Entry]:
+    if args.input_text and args.input_file:
+        raise ValueError("give --input_text or --input_file, not both")
+    if args.input_file:
+        entries = read_prompts(args.input_file)
+    elif args.input_text:
+        texts = enumerate(args.input_text)
+        entries = [Entry(Origin("--input_text", number, "text"), text) for number, text in texts]
+    else:
+        raise ValueError("give a prompt with --input_text or --input_file")
+    if args.pad_id is not None and not entries[0].padded:
+        raise ValueError("--pad_id applies to an .npy input file only")
+    for entry in entries:
+        if args.chat and not isinstance(entry.content, str):
+            raise entry.origin.error("--chat applies to text, and this prompt is ids")
+    return entries
+
+
+def _read_tables(args: argparse.Namespace) -> NDArray[np.float32] | None:
+    if args.prompt_table_path is None:
+        for flag in ("prompt_tasks", "num_prepend_vtokens"):
+            if getattr(args, flag):
+                raise ValueError(f"--{flag} needs --prompt_table_path")
+        return None
+    tables = read_prompt_tables(args.prompt_table_path)
+    tasks, tokens, _ = tables.shape
+    if (task := max(args.prompt_tasks or [0])) >= tasks:
+        raise ValueError(f"--prompt_tasks has {task}, but the table's tasks are 0 to {tasks - 1}")
+    if (wanted := max(args.num_prepend_vtokens or [0])) > tokens:
+        raise ValueError(f"--num_prepend_vtokens has {wanted}, but a task has {tokens} tokens")
+    return tables
+
+
+def _read_extra_ids(args: argparse.Namespace) -> list[list[int]]:
+    path = args.input_token_extra_ids_file
+    if path is None:
+        return [args.input_token_extra_ids] if args.input_token_extra_ids else []
+    if args.input_token_extra_ids:
+        raise ValueError("give --input_token_extra_ids or --input_token_extra_ids_file, not both")
+    if not (rows := read_id_rows(path)):
+        raise ValueError(f"{path} has no extra ids")
+    return [ids for _, ids in rows]
+
+
+def _without_padding(extra_ids: list[int], tokens: int) -> list[int]:
+    if len(extra_ids) < tokens or max(extra_ids[tokens:], default=0) > 0:
+        raise ValueError(
+            f"there are {len(extra_ids)} extra ids for {tokens} tokens, virtual ones included"
+        )
+    return extra_ids[:tokens]

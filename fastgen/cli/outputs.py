@@ -1,0 +1,187 @@
+"""The files that `fastgen generate` writes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgen.cli.files.logits import LogitsWriter
+from fastgen.cli.files.staging import StagedFile
+from fastgen.cli.terminal import note, show
+from fastgen.engine.params import SamplingParams
+from fastgen.engine.results import GenerationResult, GenerationStepResult
+
+STANDARD_OUTPUT = Path("-")
+
+_ID_TABLES = ("output_csv", "output_npy")
+_LOG_PROBS = ("output_log_probs_npy", "output_cum_log_probs_npy")
+_LOGITS = "output_logits_npy"
+_JSON_LINES = "output_jsonl"
+_INPUTS = ("input_file", "prompt_table_path", "input_token_extra_ids_file")
+
+
+def required_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """What the engine must return for these outputs."""
+    if args.output_generation_logits and not args.output_logits_npy:
+        raise ValueError("--output_generation_logits needs a file: give --output_logits_npy")
+    if args.output_logits_npy and (args.num_beams or 1) > 1:
+        raise ValueError("--output_logits_npy needs one beam")
+    scored = any(getattr(args, flag) for flag in (*_LOG_PROBS, _JSON_LINES))
+    return {"logprobs": 0 if scored else None, "return_logits": bool(args.output_logits_npy)}
+
+
+class Outputs:
+    """As a context manager: starts the files, and cleans up whatever was not committed."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._paths = _paths(args)
+        self._prints_json = args.output_jsonl == STANDARD_OUTPUT
+        self._files: dict[str, StagedFile] = {}
+        self._results: list[GenerationResult] = []
+        self._logits: LogitsWriter | None = None
+        self._lines = self._bytes_of_whole_lines = 0
+
+    def check_paths(self) -> None:
+        for path in self._paths.values():
+            StagedFile(path).discard()
+
+    def __enter__(self) -> Outputs:
+        try:
+            for flag, path in self._paths.items():
+                self._files[flag] = StagedFile(path)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        lines = self._files.pop(_JSON_LINES) if self._lines and _JSON_LINES in self._files else None
+        for staged in self._files.values():
+            staged.discard()
+        if lines:
+            kept = lines.keep_unfinished(self._bytes_of_whole_lines)
+            note(f"kept {self._lines} finished JSON line{'s' * (self._lines > 1)} in {kept}")
+
+    def prepare(
+        self, params: Sequence[SamplingParams], end_ids: Sequence[int], context: int
+    ) -> None:
+        """Checks that the requests fit the arrays' shapes."""
+        self._hypotheses = params[0].n
+        self._max_tokens = max(own.max_tokens or 0 for own in params)
+        self._pad_ids = [np.ravel(own.eos_token_id or end_ids or 0)[0] for own in params]
+        self._has_arrays = bool(self._files.keys() - {_JSON_LINES})
+        if self._has_arrays and any(own.n != self._hypotheses for own in params):
+            raise ValueError("CSV and npy outputs need as many sequences from every request")
+        if self._max_tokens > context and self._files.keys() & _ID_TABLES:
+            raise ValueError(
+                f"rows cannot be padded to a max_output_len of {self._max_tokens}, "
+                f"which is more than the context of {context}"
+            )
+        if _LOGITS in self._files:
+            if any(own.num_beams > 1 for own in params):
+                raise ValueError("--output_logits_npy needs one beam")
+            steps = min(self._max_tokens, context)
+            file = self._files[_LOGITS].file
+            self._logits = LogitsWriter(file, len(params), self._hypotheses, steps)
+
+    def add_step(self, step: GenerationStepResult) -> None:
+        if self._logits and step.logits is not None:
+            self._logits.add(step.batch_id, step.hypothesis_id, step.step, step.logits)
+
+    def add_result(self, result: GenerationResult, heading: dict[str, Any]) -> None:
+        """Call in the order of the input. `heading` opens the result's JSON line."""
+        if self._has_arrays:
+            self._results.append(result)
+        if self._prints_json:
+            show(_json_line(result, heading))
+        elif staged := self._files.get(_JSON_LINES):
+            staged.file.write(_json_line(result, heading).encode() + b"\n")
+            staged.file.flush()
+            self._lines, self._bytes_of_whole_lines = self._lines + 1, staged.file.tell()
+
+    def commit(self) -> None:
+        """No old file is replaced until every new one is complete."""
+        for flag, staged in self._files.items():
+            try:
+                self._complete(flag, staged.file)
+                staged.sync()
+            except OSError as error:
+                raise OSError(f"cannot write {staged.path}: {error.strerror or error}") from None
+        for flag, staged in list(self._files.items()):
+            staged.commit()
+            del self._files[flag]
+            note(f"wrote {staged.path}")
+
+    def _complete(self, flag: str, file: BinaryIO) -> None:
+        if flag == "output_csv":
+            np.savetxt(file, self._id_table(), fmt="%d", delimiter=",")
+        elif flag == "output_npy":
+            np.save(file, self._id_table())
+        elif flag == "output_log_probs_npy":
+            np.save(file, self._log_probs())
+        elif flag == "output_cum_log_probs_npy":
+            np.save(file, self._log_probs().sum(axis=2, dtype=np.float64).astype(np.float32))
+        elif flag == _LOGITS and self._logits:
+            self._logits.finish()
+
+    def _id_table(self) -> NDArray[np.int32]:
+        width = max(len(result.prompt_ids) for result in self._results) + self._max_tokens
+        table = np.empty((len(self._results), self._hypotheses, width), np.int32)
+        for rows, result, pad_id in zip(table, self._results, self._pad_ids, strict=True):
+            rows.fill(pad_id)
+            for row, ids in zip(rows, result.sequences_ids, strict=True):
+                row[: len(result.prompt_ids) + len(ids)] = result.prompt_ids + ids
+        return table.reshape(-1, width)
+
+    def _log_probs(self) -> NDArray[np.float32]:
+        sequences = [values for result in self._results for values in result.log_probs]
+        longest = max(map(len, sequences))
+        table = np.zeros((len(sequences), longest), np.float32)
+        for row, values in zip(table, sequences, strict=True):
+            row[: len(values)] = values
+        return table.reshape(len(self._results), self._hypotheses, longest)
+
+
+def _paths(args: argparse.Namespace) -> dict[str, Path]:
+    taken = {os.path.realpath(read): flag for flag in _INPUTS if (read := getattr(args, flag))}
+    paths = {}
+    for flag in (*_ID_TABLES, *_LOG_PROBS, _LOGITS, _JSON_LINES):
+        path: Path | None = getattr(args, flag)
+        if path == STANDARD_OUTPUT and flag != _JSON_LINES:
+            raise ValueError(f"--{flag} needs a file; only --{_JSON_LINES} can go to stdout")
+        if path is None or path == STANDARD_OUTPUT:
+            continue
+        if flag == _LOGITS and not path.is_dir():
+            stem = path.stem if path.suffix.lower() == ".npy" else path.name
+            path = path.with_name(f"{stem}_generation.npy")
+        if (other := taken.setdefault(os.path.realpath(path), flag)) != flag:
+            raise ValueError(f"--{other} and --{flag} are the same file, {path}")
+        paths[flag] = path
+    return paths
+
+
+def _json_line(result: GenerationResult, heading: dict[str, Any]) -> str:
+    outputs = [
+        {
+            "text": result.texts[index],
+            "ids": result.sequences_ids[index],
+            "finish_reason": result.finish_reasons[index],
+            "score": _finite(result.scores[index]),
+            "log_probs": list(map(_finite, result.log_probs[index])),
+        }
+        for index in range(len(result.texts))
+    ]
+    line = {"prompt_ids": result.prompt_ids, "text": result.text, "outputs": outputs}
+    return json.dumps({**heading, **line, "error": result.error})
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,6 +11,7 @@ Source = str | os.PathLike[str]
 
 _MAX_JSON_BYTES = 64 << 20
 _HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
+_ABSENT = ".no_exist"  # where the hub's cache notes the files that a commit lacks
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
@@ -75,7 +77,7 @@ class ModelFiles:
         if self._hub_cache is None or self._folder is None:
             return self._hub_cache is not None
         commit = self._folder.name
-        if (self._hub_cache / ".no_exist" / commit / name).exists():
+        if (self._hub_cache / _ABSENT / commit / name).exists():
             return False
         try:
             return name in read_json(self._hub_cache / "trees" / f"{commit}.json")["files"]
@@ -89,6 +91,12 @@ class ModelFiles:
         path = download(self.name, name, self._folder.name if self._folder else self._revision)
         if path:
             self._folder = path.parents[len(PurePosixPath(name).parts) - 1]
+        elif self._hub_cache and self._folder:
+            # The client leaves this note only for the hub's own answer, not for a mirror's.
+            note = self._hub_cache / _ABSENT / self._folder.name / name
+            with suppress(OSError):
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.touch()
         return path
 
 

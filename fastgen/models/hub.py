@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from huggingface_hub import errors, hf_hub_download
+from huggingface_hub import HfApi, errors, hf_hub_download
 
 
 def download(model: str, filename: str, revision: str) -> Path | None:
@@ -21,6 +21,8 @@ def download(model: str, filename: str, revision: str) -> Path | None:
         if isinstance(cause, errors.EntryNotFoundError):
             return None
         status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status in (403, 404) and _is_unlisted(model, filename, revision):
+            return None
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise FileNotFoundError(
                 f"model {model!r} is not a folder, and the hub does not offer its {filename}: "
@@ -30,3 +32,11 @@ def download(model: str, filename: str, revision: str) -> Path | None:
         raise ConnectionError(
             f"model {model!r} is not a folder, and its {filename} cannot be downloaded: {reason}"
         ) from error
+
+
+def _is_unlisted(model: str, filename: str, revision: str) -> bool:
+    """Mirrors answer alike for a missing file and a missing model; the listing tells them apart."""
+    try:
+        return filename not in HfApi().list_repo_files(model, revision=revision)
+    except Exception:
+        return False

@@ -17,20 +17,26 @@ REFUSALS = {"nobody": (401, "RepoNotFound"), "gated": (403, "GatedRepo"), "broke
 
 @pytest.fixture
 def hub(model_fixtures, tmp_path, monkeypatch):
-    """Serves the tiny checkpoints as tiny/<name>, to an empty cache."""
+    """Serves the tiny checkpoints to an empty cache, as tiny/<name> and mirrored/<name>."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             requests.append(self.path)
-            owner, name, _, revision, filename = (self.path.split("/") + [""] * 5)[1:6]
+            parts = self.path.removeprefix("/api/models").partition("?")[0].split("/")
+            owner, name, action, revision, filename = (parts + [""] * 5)[1:6]
             path = model_fixtures / name / filename
             status, code = REFUSALS.get(owner, (200, ""))
             if status == 200 and revision not in ("main", COMMIT):
                 status, code = 404, "RevisionNotFound"
-            elif status == 200 and not path.is_file():
-                status, code = 404, "EntryNotFound"
-            content = path.read_bytes() if status == 200 else b""
+            elif status == 200 and not path.exists():
+                status, code = 404, "" if owner == "mirrored" else "EntryNotFound"
+            content = b""
+            if status == 200 and action == "tree":
+                files = [{"type": "file", "path": n, "size": 1, "oid": n} for n in names(path)]
+                content = json.dumps(files).encode()
+            elif status == 200:
+                content = path.read_bytes()
             self.send_response(status)
             self.send_header("X-Error-Code", code)
             self.send_header("X-Repo-Commit", COMMIT)
@@ -74,15 +80,16 @@ def test_only_needed_files_are_downloaded(hub, load):
     }
 
 
-def test_a_cached_model_asks_the_hub_nothing(hub, load, model_fixtures):
-    load("tiny/qwen2")
-    checkpoint = Checkpoint.open("tiny/qwen2")
+@pytest.mark.parametrize("model", ["tiny/qwen2", "mirrored/qwen2"])
+def test_a_cached_model_asks_the_hub_nothing(hub, load, model_fixtures, model):
+    load(model)
+    checkpoint = Checkpoint.open(model)
     assert len(checkpoint.weight_files()) > 1
     assert names(checkpoint.folder) == names(model_fixtures / "qwen2")
     assert checkpoint.files.find("tokenizer.json") is None
     hub.requests.clear()
-    load("tiny/qwen2")
-    assert Checkpoint.open("tiny/qwen2", COMMIT).files.find("tokenizer.json") is None
+    load(model)
+    assert Checkpoint.open(model, COMMIT).files.find("tokenizer.json") is None
     assert hub.requests == []
 
 
@@ -109,6 +116,7 @@ def test_offline_a_file_that_is_not_cached_is_missed_only_if_required(hub, monke
     ("source", "revision", "error", "message"),
     [
         ("nobody/model", None, FileNotFoundError, "'nobody/model' is not a folder.*check the name"),
+        ("mirrored/none", None, FileNotFoundError, "check the name"),
         ("gated/model", None, PermissionError, "is gated"),
         ("broken/model", None, ConnectionError, "config.json cannot be downloaded"),
         ("tiny/empty", None, FileNotFoundError, "has no config.json"),

@@ -5,10 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from fastgen._paddle_build import import_paddle
-from fastgen.ops._array_libraries import Array, numpy_dtype
+from fastgen.layers.host_dtypes import convert
+from fastgen.ops._array_libraries import Array
 
 paddle = import_paddle()
 
@@ -46,10 +45,7 @@ class Device:
         return guard
 
     def tensor(self, array: Array, dtype: str) -> Array:
-        array = np.ascontiguousarray(array, numpy_dtype(dtype))
-        # Paddle spells bfloat16 as uint16 in NumPy.
-        bits = array.view(np.uint16) if dtype == "bfloat16" else array
-        return paddle.to_tensor(bits, place=self.place)
+        return paddle.to_tensor(convert(array, dtype), place=self.place)
 
     def adopt(self, array: Array) -> Array:
         """A tensor for a float32 array, which on the CPU shares the array's memory."""

@@ -8,7 +8,8 @@ from contextlib import suppress
 import numpy as np
 
 from fastgen._paddle_build import import_paddle
-from fastgen.ops._array_libraries import Array, numpy_dtype
+from fastgen.layers.host_dtypes import host_dtype
+from fastgen.ops._array_libraries import Array
 
 paddle = import_paddle()
 
@@ -16,7 +17,7 @@ paddle = import_paddle()
 def empty_with_view(shape: tuple[int, ...], dtype: str) -> tuple[Array, Array]:
     """A tensor, and an array over the same memory that must not outlive it."""
     tensor = paddle.empty(shape, dtype, device=paddle.CPUPlace())
-    element = np.dtype(numpy_dtype(dtype))
+    element = host_dtype(dtype)
     memory = (ctypes.c_char * (math.prod(shape) * element.itemsize)).from_address(tensor.data_ptr())
     return tensor, np.frombuffer(memory, element).reshape(shape)
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from fastgen._paddle_build import import_paddle
 from fastgen.layers.device import Device
+from fastgen.layers.host_dtypes import convert, dtype_name, host_dtype
 from fastgen.layers.host_memory import empty_with_view
-from fastgen.ops._array_libraries import Array, numpy_dtype
+from fastgen.ops._array_libraries import Array
 from fastgen.ops._model import embedding, linear, pack_weight
 
 paddle = import_paddle()
@@ -18,7 +19,7 @@ _SLICE_ELEMENTS = 1 << 17  # a slice is still in the CPU's cache when it is pack
 
 
 class Rows(Protocol):
-    """A [features, inputs] matrix that gives its rows as NumPy arrays, on demand."""
+    """A [features, inputs] matrix that gives its rows on demand, in a dtype of host_dtypes.py."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -43,13 +44,15 @@ class PackedLinear:
     def __init__(self, parts: Sequence[Rows], bias: Array | None) -> None:
         self._features, inputs = _stacked_shape(parts)
         self._bias = bias
-        dtypes = {part.dtype.name for part in parts}
+        dtypes = {dtype_name(part.dtype) for part in parts}
         dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
         panels = -(-self._features // _PANEL)
         self._weight, packed = empty_with_view((panels, inputs, _PANEL), dtype)
+        # Packing only moves elements, so any 16 bits can pass as float16.
+        element = f"float{8 * packed.itemsize}"
         for start, rows in _slices(parts, dtype):
             target = packed[start // _PANEL : -(-(start + len(rows)) // _PANEL)]
-            pack_weight.run({"weight": rows}, out=(target,))
+            pack_weight.run({"weight": rows.view(element)}, out=(target.view(element),))
 
     def __call__(self, x: Array, residual: Array | None = None) -> Array:
         return linear(
@@ -66,7 +69,7 @@ class PlainLinear:
     def __init__(
         self, parts: Sequence[Rows], bias: Array | None, device: Device, dtype: str
     ) -> None:
-        stacked = np.empty(_stacked_shape(parts), numpy_dtype(dtype))
+        stacked = np.empty(_stacked_shape(parts), host_dtype(dtype))
         for start, rows in _slices(parts, dtype):
             stacked[start : start + len(rows)] = rows
         self._weight = device.tensor(stacked, dtype)
@@ -97,6 +100,6 @@ def _slices(parts: Sequence[Rows], dtype: str) -> Iterator[tuple[int, Array]]:
         for part in parts:
             if -step < first < part.shape[0]:
                 rows = part[max(first, 0) : first + step]
-                pieces.append(np.ascontiguousarray(rows, numpy_dtype(dtype)))
+                pieces.append(convert(rows, dtype))
             first -= part.shape[0]
         yield start, pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

@@ -6,7 +6,7 @@ from huggingface_hub import HfApi, errors, hf_hub_download
 
 
 def download(model: str, filename: str, revision: str) -> Path | None:
-    """None if the model has no such file. Progress is shown on stderr."""
+    """None if the model has no such file. Progress is shown on a terminal."""
     try:
         return Path(hf_hub_download(model, filename, revision=revision))
     except errors.GatedRepoError:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from fastgen.ops._array_libraries import Array, numpy_dtype
+from fastgen.layers.host_dtypes import host_dtype
+from fastgen.ops._array_libraries import Array
 
 _DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _LENGTH_BYTES = 8
@@ -33,7 +34,7 @@ class StoredTensor:
             raise ValueError(
                 f"{self.path}: {self.name} is {self.format}; fastgen reads {', '.join(_DTYPES)}"
             )
-        return np.dtype(numpy_dtype(_DTYPES[self.format]))
+        return host_dtype(_DTYPES[self.format])
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, _ = rows.indices(self.shape[0])

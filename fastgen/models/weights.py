@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fastgen.layers.device import Device
+from fastgen.layers.host_dtypes import convert
 from fastgen.layers.linear import Linear, PackedLinear, PlainLinear, Rows
 from fastgen.layers.norm import LayerNorm, RmsNorm
 from fastgen.models.checkpoint import Checkpoint
@@ -80,7 +81,7 @@ class Weights:
     def _bias(self, parts: Mapping[str, int]) -> Array:
         pieces = [self._take(f"{name}.bias", size)[:] for name, size in parts.items()]
         return self.device.tensor(
-            np.concatenate([p.astype(np.float32) for p in pieces]), self.dtype
+            np.concatenate([convert(p, "float32") for p in pieces]), self.dtype
         )
 
     def _linear(self, parts: Sequence[Rows], bias: Array | None) -> Linear:

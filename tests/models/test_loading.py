@@ -104,6 +104,7 @@ import paddle
 before = resident("VmRSS:")
 from fastgen.models.loading import load_model
 cache = load_model(checkpoint, "cpu").new_cache(2000, 16)
+assert "ml_dtypes" not in sys.modules, "it is slow to import"
 print((resident("VmHWM:") - before) / size)
 """
 

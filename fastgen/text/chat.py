@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import jinja2
 
 MAX_RENDERED_CHARACTERS = 1 << 26
+_TEMPLATE_FILE = "chat_template.jinja"
+_CONFIG_FILE = "tokenizer_config.json"
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -27,17 +29,21 @@ class ChatTemplate:
 
     @classmethod
     def find(cls, files: ModelFiles) -> ChatTemplate | None:
-        config = _read_settings(files, "tokenizer_config.json")
+        config = _read_settings(files, _CONFIG_FILE)
         source = config.get("chat_template")
-        if path := files.find("chat_template.jinja"):
+        # The file wins, but is not worth a request to the hub when there is a template already.
+        path = files.find(_TEMPLATE_FILE, _CONFIG_FILE) if source else files.find(_TEMPLATE_FILE)
+        if path and path.name == _TEMPLATE_FILE:
             source = path.read_text(encoding="utf-8-sig")
         if isinstance(source, list):
             named = (entry for entry in source if isinstance(entry, dict))
             source = {entry.get("name"): entry.get("template") for entry in named}.get("default")
         if not isinstance(source, str):
             return None
-        older_tokens = _special_tokens(_read_settings(files, "special_tokens_map.json"))
-        return cls(source, older_tokens | _special_tokens(config))
+        tokens = _special_tokens(config)
+        return cls(
+            source, tokens or _special_tokens(_read_settings(files, "special_tokens_map.json"))
+        )
 
     def render(self, messages: Messages, add_generation_prompt: bool, **variables: Any) -> str:
         context = {"tools": None, "documents": None, **self._special_tokens, **variables}

@@ -6,6 +6,7 @@ The build loads this file on its own, so at the top it imports only the standard
 import importlib
 import importlib.util
 import json
+import logging
 import re
 import shlex
 import sys
@@ -99,7 +100,12 @@ def import_paddle() -> Any:
         require_matching_paddle()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="No ccache found")
-        return importlib.import_module("paddle")
+        # Paddle turns on the root logger, through which every library would then print.
+        level, handlers = logging.root.level, logging.root.handlers[:]
+        paddle = importlib.import_module("paddle")
+        logging.root.setLevel(level)
+        logging.root.handlers[:] = handlers
+        return paddle
 
 
 def require_matching_paddle() -> None:

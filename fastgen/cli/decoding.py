@@ -24,15 +24,6 @@ _FIELD_OF_FLAG = {
     "stop_words": "stop",
 }
 _WORD_LISTS = ("stop_words", "bad_words")
-_START_SAMPLING = (
-    "temperature",
-    "top_k",
-    "top_p",
-    "min_p",
-    "typical_p",
-    "epsilon_cutoff",
-    "eta_cutoff",
-)
 # These are objects, or ask for results that no output holds.
 _NOT_IN_FILES = {
     "constraint",
@@ -139,12 +130,12 @@ def _numbers(value: Any) -> Any:
 
 def sampling_params(settings: Mapping[str, Any]) -> SamplingParams:
     """Applies the conventions of TensorRT-LLM's runner."""
-    from fastgen.engine.params import SamplingParams
+    from fastgen.engine.params import DRAW_SETTINGS, SamplingParams
 
     given = dict(settings)
     if given.get("top_p") == 0:
         del given["top_p"]
-    if not any(name in given for name in _START_SAMPLING):
+    if not any(name in given for name in DRAW_SETTINGS):
         given["temperature"] = 0
     if given.get("eos_token_id") == -1:
         given.update(eos_token_id=None, ignore_eos=True)

@@ -94,7 +94,8 @@ class Outputs:
 
     def add_step(self, step: GenerationStepResult) -> None:
         if self._logits and step.logits is not None:
-            self._logits.add(step.batch_id, step.hypothesis_id, step.step, step.logits)
+            with self._files[_LOGITS].named_in_errors():
+                self._logits.add(step.batch_id, step.hypothesis_id, step.step, step.logits)
 
     def add_result(self, result: GenerationResult, heading: dict[str, Any]) -> None:
         """Call in the order of the input. `heading` opens the result's JSON line."""
@@ -103,18 +104,17 @@ class Outputs:
         if self._prints_json:
             show(_json_line(result, heading))
         elif staged := self._files.get(_JSON_LINES):
-            staged.file.write(_json_line(result, heading).encode() + b"\n")
-            staged.file.flush()
+            with staged.named_in_errors():
+                staged.file.write(_json_line(result, heading).encode() + b"\n")
+                staged.file.flush()
             self._lines, self._bytes_of_whole_lines = self._lines + 1, staged.file.tell()
 
     def commit(self) -> None:
         """No old file is replaced until every new one is complete."""
         for flag, staged in self._files.items():
-            try:
+            with staged.named_in_errors():
                 self._complete(flag, staged.file)
                 staged.sync()
-            except OSError as error:
-                raise OSError(f"cannot write {staged.path}: {error.strerror or error}") from None
         for flag, staged in list(self._files.items()):
             staged.commit()
             del self._files[flag]

@@ -1,6 +1,9 @@
 import json
+import resource
 import shlex
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -201,6 +204,18 @@ def test_a_failed_request_spares_the_others_and_old_files(call):
     assert [line["error"] is None for line in json_lines(kept.read_text())] == [False, True]
 
 
+def test_a_full_disk_is_named_and_spares_the_old_file(call):
+    Path("x_generation.npy").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
+    try:
+        status, _, err = call("generate", "--input_text", SOYER, "--output_logits_npy", "x.npy")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, err) == (1, "fastgen: error: cannot write x_generation.npy: File too large\n")
+    assert [path.read_text() for path in Path().iterdir()] == ["old"]
+
+
 def test_rows_are_padded_with_the_chosen_end_id(call):
     np.save("in.npy", [[504, 9], [504, 3575]])
     flags = "--input_file in.npy --pad_id 9 --end_id 0 --max_output_len 1 --output_npy o.npy"
@@ -231,3 +246,14 @@ def test_requests_that_do_not_suit_the_model(call, flags, message):
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
     assert len(list(Path().iterdir())) == 4
+
+
+def test_a_missing_model_is_one_line_and_paddle_leaves_logging_alone():
+    code = (
+        "import logging, sys; from fastgen.cli.main import main; status = main(sys.argv[1:]);"
+        "import fastgen.llm; logging.getLogger('httpx').info('noise'); sys.exit(status)"
+    )
+    arguments = ["generate", "--input_text", "a", "--model", "./no/such/model"]
+    run = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert (run.returncode, run.stdout, run.stderr.count("\n")) == (1, "", 1)
+    assert "./no/such/model" in run.stderr

@@ -7,6 +7,7 @@ import os
 import secrets
 import shutil
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,11 +24,9 @@ class StagedFile:
         self._target = Path(os.path.realpath(path))
         name = f"{self._target.name[:48]}.{secrets.token_hex(4)}.partial"
         self._staged = self._target.with_name(name)
-        try:
+        with self.named_in_errors():
             self._check_target()
             self.file: BinaryIO = self._staged.open("x+b")
-        except OSError as error:
-            raise OSError(f"cannot write {path}: {error.strerror or error}") from None
 
     def _check_target(self) -> None:
         try:
@@ -40,6 +39,13 @@ class StagedFile:
             raise OSError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
         if not os.access(self._target, os.W_OK):
             raise OSError("it is read-only")
+
+    @contextlib.contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OSError(f"cannot write {self.path}: {error.strerror or error}") from None
 
     def sync(self) -> None:
         """Reports a full disk, while the old file is still there."""

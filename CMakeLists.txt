@@ -55,6 +55,7 @@ target_link_libraries(fastgen PUBLIC fastgen_options PRIVATE Threads::Threads)
 
 add_subdirectory(custom_ops/backends/cpu)
 add_subdirectory(custom_ops/bindings)
+add_subdirectory(custom_ops/backends/xpu)
 
 if(FASTGEN_PADDLE_DIR)
   # Another Paddle must recompile the binding, even if its installer kept old file times.

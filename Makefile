@@ -6,9 +6,9 @@ BIN := $(VENV)/bin
 SANITIZE_VENV := .venv-sanitize
 NATIVE_BUILD := tools/packaging/native_build.py
 INSTALL := -m pip install --quiet --disable-pip-version-check
-CXX_SOURCES = $(shell find custom_ops tests tools -regex '.*\.\(h\|cc\|cu\|cuh\)')
+CXX_SOURCES = $(shell find custom_ops tests tools -regex '.*\.\(h\|cc\|cu\|cuh\|xpu\)')
 
-.PHONY: run test build lint sanitize test-install setup clean
+.PHONY: run test build lint sanitize check-xpu test-install setup clean
 
 run: build
 	$(BIN)/fastgen generate --input_text "Born in north-east France, Soyer trained as a" --max_output_len 64
@@ -33,6 +33,17 @@ sanitize: $(SANITIZE_VENV)/.base
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
 	FASTGEN_NATIVE_DIR=$(CURDIR)/build/sanitize/native \
 	$(SANITIZE_VENV)/bin/python -m fastgen check $(CHECK_ARGS)
+
+# The XPU's kernels on the simulator, which reuses the build of the core. See docs/xpu.md.
+XPU_TESTS := tests/simulators/xpu
+XPU_CHECK_ARGS ?= --full
+check-xpu: export FASTGEN_NATIVE_DIR = $(CURDIR)/build/xpu-simulator/native
+check-xpu: build $(VENV)/.group-test
+	$(BIN)/cmake -S tests/simulators/xpu -B build/xpu-simulator -G Ninja --log-level=WARNING \
+	  -DCMAKE_MAKE_PROGRAM=$(CURDIR)/$(BIN)/ninja
+	$(BIN)/cmake --build build/xpu-simulator
+	$(BIN)/python -m fastgen check --backend xpu-simulator $(XPU_CHECK_ARGS)
+	$(BIN)/python -m pytest $(XPU_TESTS) $(PYTEST_ARGS)
 
 test-install:
 	$(PYTHON) tools/check_install.py $(INSTALL_ARGS)

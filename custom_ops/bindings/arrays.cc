@@ -62,6 +62,14 @@ std::string force_backend_named(const std::string& name) {
   return earlier ? earlier->name : "";
 }
 
+// Stands in for a back end whose library failed to load, so that its ops give the reason.
+void register_unavailable(const std::string& name, const std::string& device,
+                          const std::string& reason) {
+  const auto found = std::find(kDeviceNames, std::end(kDeviceNames) - 1, device);
+  const Device kind = Device(found - kDeviceNames);
+  register_backend({name, kind, {}, reason}, kind != Device::kCpu);
+}
+
 }  // namespace
 }  // namespace fastgen
 
@@ -77,6 +85,7 @@ PYBIND11_MODULE(arrays, module) {
   module.attr("ops") = ops;
   module.def("backends", &describe_backends);
   module.def("force_backend", &force_backend_named);
+  module.def("register_unavailable", &register_unavailable);
   module.def("thread_count", &cpu::thread_count);
   module.def("set_default_threads", &cpu::set_default_threads);
   module.def("limit_threads", &cpu::limit_threads);

@@ -1,9 +1,12 @@
 #include "bindings/paddle_call.h"
 
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <utility>
 
 #include "bindings/paddle_recording.h"
+#include "bindings/paddle_xpu.h"
 #include "core/backend.h"
 #include "core/validate.h"
 
@@ -36,6 +39,9 @@ Device device_of(const phi::Place& place) {
 void* stream_of([[maybe_unused]] const paddle::Tensor& tensor) {
 #ifdef PADDLE_WITH_CUDA
   if (tensor.is_gpu()) return tensor.stream();
+#endif
+#ifdef PADDLE_WITH_XPU
+  if (tensor.is_xpu()) return xpu_stream_of(tensor.place());
 #endif
   return nullptr;
 }
@@ -98,6 +104,13 @@ void* PaddleCall::scratch(void* owner, size_t bytes) {
   return call.held_.emplace_back(call.allocate(shape, DType::kUInt8)).data();
 }
 
+void PaddleCall::read_scratch(void* owner, const void* scratch, void* host, size_t bytes) {
+  const auto& held = static_cast<PaddleCall*>(owner)->held_;
+  const auto block = std::find_if(held.rbegin(), held.rend(),
+                                  [&](const auto& tensor) { return tensor.data() == scratch; });
+  std::memcpy(host, block->copy_to(phi::CPUPlace(), true).data(), bytes);
+}
+
 std::vector<paddle::Tensor> PaddleCall::prepare() {
   std::vector<Tensor> supplied;
   for (const Field& field : schema_.fields) {
@@ -124,7 +137,13 @@ std::vector<paddle::Tensor> PaddleCall::prepare() {
 }
 
 void PaddleCall::run() {
-  kernel_(&op_, Context{stream_of(*lead_), lead_->place().GetDeviceId(), &scratch, this});
+  const int device = lead_->place().GetDeviceId();
+#ifdef PADDLE_WITH_XPU
+  // A launch goes to the current device, which need not be the tensors'.
+  std::optional<phi::backends::xpu::XPUDeviceGuard> guard;
+  if (lead_->is_xpu()) guard.emplace(device);
+#endif
+  kernel_(&op_, Context{stream_of(*lead_), device, &scratch, this, &read_scratch});
   if (recording) recording->add(kernel_, op_);
 }
 

@@ -28,6 +28,7 @@ class PaddleCall {
   void check_place(const Field& field, const paddle::Tensor& tensor);
   paddle::Tensor allocate(const std::vector<int64_t>& shape, DType dtype) const;
   static void* scratch(void* owner, size_t bytes);
+  static void read_scratch(void* owner, const void* scratch, void* host, size_t bytes);
 
   const Schema& schema_;
   OpStorage& op_;

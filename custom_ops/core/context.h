@@ -11,6 +11,9 @@ struct Context {
   // Uninitialised memory on the op's device, valid for the work that this call puts on `stream`.
   void* (*allocate)(void* owner, size_t bytes) = nullptr;
   void* owner = nullptr;
+  // Waits for `stream`, and copies the start of a block from scratch() to the host. For a back end
+  // that has no way of its own.
+  void (*read_scratch)(void* owner, const void* scratch, void* host, size_t bytes) = nullptr;
 
   void* scratch(size_t bytes) const { return allocate(owner, bytes); }
 };

@@ -25,6 +25,8 @@ FASTGEN_INLINE auto mul(A a, B b) -> decltype(a * b) {
 }
 #if defined(__CUDA_ARCH__)
 FASTGEN_INLINE float mul(float a, float b) { return __fmul_rn(a, b); }
+#elif defined(__XPU3__)
+FASTGEN_INLINE float mul(float a, float b) { return mul_f32_rn(a, b); }
 #endif
 
 FASTGEN_INLINE float infinity() { return bit_cast<float>(0x7f800000u); }

@@ -6,6 +6,7 @@ from functools import cache
 
 from fastgen import _native
 from fastgen._paddle_build import import_paddle, require_matching_paddle
+from fastgen.ops._backend_libraries import load_paddle_backends
 
 _lock = threading.Lock()
 
@@ -22,6 +23,7 @@ def _load() -> ctypes.CDLL:
     path = str(_native.DIRECTORY / "libfastgen_paddle.so")
     # Python opens it first: a failure there is an exception, with the linker's reason.
     library = ctypes.CDLL(path)
+    load_paddle_backends()
     names = paddle.base.core.load_op_meta_info_and_register_op(path)
     paddle.base.framework.OpProtoHolder.instance().update_op_proto(names)
     library.fastgen_end_recording.restype = ctypes.c_void_p

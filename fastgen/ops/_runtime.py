@@ -15,6 +15,8 @@ except ImportError as error:
         "otherwise reinstall fastgen, and run Python outside its source folder."
     ) from error
 
+from fastgen.ops._backend_libraries import load_paddle_backends, load_standalone_backends
+
 __all__ = ["Backend", "backends", "check_threads", "native", "use_backend", "use_threads"]
 
 
@@ -29,6 +31,7 @@ class Backend:
 
 def backends() -> list[Backend]:
     """The native back ends that are loaded; the CPU has one per instruction set."""
+    load_paddle_backends()
     return [Backend(**description) for description in native.backends()]
 
 
@@ -66,3 +69,4 @@ def _default_threads() -> int:
 
 
 native.set_default_threads(_default_threads())
+load_standalone_backends()

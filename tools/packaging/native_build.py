@@ -16,6 +16,12 @@ from pathlib import Path
 from paddle_choice import folder_to_build_against
 from project import ROOT, paddle_build
 
+# CMake reads these only when it configures afresh.
+_BUILD_VARIABLES = (
+    *("CXX", "CXXFLAGS"),
+    *("FASTGEN_XPU", "FASTGEN_XPU_FLAGS", "CLANG_PATH", "XRE_PATH", "XDNN_PATH", "TARGET_ARCH"),
+)
+
 
 def build(build_folder: Path, output_folder: Path, options: Sequence[str] = ()) -> None:
     cmake, paddle = _cmake(), folder_to_build_against()
@@ -28,7 +34,7 @@ def build(build_folder: Path, output_folder: Path, options: Sequence[str] = ()) 
         *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         *options,
     ]
-    compiler = [os.environ.get(name) for name in ("CXX", "CXXFLAGS")]
+    compiler = [os.environ.get(name) for name in _BUILD_VARIABLES]
     settings = repr([configure, compiler, paddle and paddle_build.PaddleBuild.read(paddle)])
     stamp = build_folder / "configured"
     if not stamp.exists() or stamp.read_text() != settings:

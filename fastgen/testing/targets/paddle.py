@@ -42,7 +42,7 @@ def why_no_paddle() -> str:
     return ""
 
 
-def _why_no_device(device: str, toolkit: str) -> str:
+def why_no_device(device: str, toolkit: str) -> str:
     backends = [backend for backend in _runtime.backends() if backend.device == device]
     if not backends:
         return f"fastgen was built without {toolkit}"
@@ -51,5 +51,4 @@ def _why_no_device(device: str, toolkit: str) -> str:
 
 def targets() -> Iterator[Target]:
     yield PaddleTarget("cpu-paddle", "cpu", why_no_paddle(), invariant=True)
-    yield PaddleTarget("cuda", unavailable=_why_no_device("gpu", "CUDA"), place="gpu:0")
-    yield PaddleTarget("xpu", unavailable=_why_no_device("xpu", "the XPU toolkit"), place="xpu:0")
+    yield PaddleTarget("cuda", unavailable=why_no_device("gpu", "CUDA"), place="gpu:0")

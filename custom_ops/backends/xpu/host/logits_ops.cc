@@ -1,0 +1,108 @@
+// The penalties and the samplers.
+#include "backends/xpu/host/ops.h"
+
+namespace fastgen::xpu {
+namespace {
+
+static_assert(Sample::kMaxTopLogprobs <= kMaxListed && TopPSampling::kMaxTop <= kMaxListed);
+
+const RowPlan* plan(const LogitsProcessing& op, const PerRow<int64_t>& seed, const Call& call) {
+  // The host cannot read the tensors: without them, settings() gives the scalars.
+  LogitsProcessing scalars = op;
+  for (PerRow<int64_t>* setting :
+       {&scalars.position, &scalars.history_len, &scalars.prompt_len, &scalars.top_k,
+        &scalars.penalty_window, &scalars.no_repeat_ngram_size, &scalars.min_tokens}) {
+    setting->values = {};
+  }
+  for (PerRow<float>* setting :
+       {&scalars.temperature, &scalars.top_p, &scalars.min_p, &scalars.typical_p,
+        &scalars.epsilon_cutoff, &scalars.eta_cutoff, &scalars.repetition_penalty,
+        &scalars.frequency_penalty, &scalars.presence_penalty}) {
+    setting->values = {};
+  }
+  scalars.penalize_prompt.values = scalars.lookahead = {};
+
+  const int64_t rows = op.logits.dim(0);
+  RowPlan* const plans = call.scratch<RowPlan>(rows);
+  call.launch<launch_plan_rows>(
+      rows, RowPlan{scalars.settings(0, 0), seed.scalar, 0, 0}, rows, op.slot_count, op.slots,
+      op.lookahead, op.history, seed, op.position, op.history_len, op.prompt_len, op.top_k,
+      op.penalty_window, op.no_repeat_ngram_size, op.min_tokens, op.temperature, op.top_p, op.min_p,
+      op.typical_p, op.epsilon_cutoff, op.eta_cutoff, op.repetition_penalty, op.frequency_penalty,
+      op.presence_penalty, op.penalize_prompt.values, size_of(op.penalize_prompt.values.dtype),
+      plans);
+  return plans;
+}
+
+struct Edited {
+  LogitsShape shape;
+  const char* logits;
+};
+
+// The logits after bias, bans and penalties: those given, if no table could change them.
+Edited edit(const LogitsProcessing& op, const RowPlan* plans, const Call& call) {
+  const LogitsShape shape = shape_of(op.logits, op.vocab());
+  if (!op.history.size() && !op.bias_ids.size() && !op.banned_ids.size() && !op.end_ids.size() &&
+      !op.banned_sequences.size() && !op.allowed_mask.present()) {
+    return {shape, argument(op.logits)};
+  }
+  call.check_history("history", op.history);
+  const EditWidths widths{
+      op.bias_ids.dim(1),         op.banned_ids.dim(1),
+      op.end_ids.dim(1),          op.banned_sequences.dim(1),
+      op.banned_sequences.dim(2), op.allowed_mask.present() ? op.allowed_mask.dim(1) : -1};
+  float* const edited = call.scratch<float>(shape.rows * shape.vocab);
+  call.launch<launch_edit_logits>(tiles_of(shape.rows, shape.vocab), shape, widths, plans,
+                                  op.logits, op.history, op.bias_ids, op.bias_values, op.banned_ids,
+                                  op.end_ids, op.banned_sequences, op.allowed_mask, edited);
+  return {{shape.rows, shape.vocab, shape.vocab, kFloat32}, reinterpret_cast<const char*>(edited)};
+}
+
+}  // namespace
+
+void run(const Sample& op, const Call& call) {
+  const int64_t rows = op.logits.dim(0);
+  const RowPlan* const plans = plan(op, op.seed, call);
+  const Edited edited = edit(op, plans, call);
+  call.launch<launch_draw_tokens>(rows, edited.shape, plans, edited.logits, op.tokens, op.status);
+  if (!op.want_logprobs && op.top_count == 0) return;
+  call.launch<launch_write_logprobs>(rows, shape_of(op.logits, op.vocab()), op.logits, op.tokens,
+                                     op.logprobs, op.top_count, op.top_ids, op.top_logprobs);
+}
+
+void run(const ProcessLogits& op, const Call& call) {
+  const RowPlan* const plans = plan(op, {}, call);
+  const Edited edited = edit(op, plans, call);
+  call.launch<launch_write_processed>(op.logits.dim(0), edited.shape, plans, edited.logits,
+                                      op.logits.dim(1), op.processed, op.status);
+}
+
+void run(const TopPSampling& op, const Call& call) {
+  call.launch<launch_draw_top_p>(op.x.dim(0), shape_of(op.x, op.x.dim(1)), op.x, op.ps,
+                                 op.threshold, op.seed, op.seed.scalar, op.truncated, op.k,
+                                 op.scores, op.ids, op.top_scores, op.top_ids);
+}
+
+// The penalty kernels go by a row's width, which has no limit.
+void run(const GetTokenPenalty& op, const Call& call) {
+  const LogitsShape shape = shape_of(op.logits, 0);
+  call.launch<launch_penalize_repeats>(tiles_of(shape.rows, shape.width), shape, op.pre_ids.dim(1),
+                                       op.pre_ids, op.logits, op.penalty_scores, op.out);
+}
+
+void run(const GetTokenPenaltyMultiScores& op, const Call& call) {
+  call.check_history("pre_ids", op.pre_ids);
+  const LogitsShape shape = shape_of(op.logits, 0);
+  const bool gpu = op.gpu_signature(), list_per_row = gpu && op.bad_tokens.dim(0) != 1;
+  const int64_t bad = gpu ? op.bad_tokens.dim(1) : op.bad_tokens.size();
+  const ScoreWidths widths{op.pre_ids.dim(1),      op.prompt_ids.dim(1),
+                           op.eos_token_id.size(), bad,
+                           list_per_row ? bad : 0, gpu};
+  call.launch<launch_apply_scores>(tiles_of(shape.rows, shape.width), shape, widths, op.pre_ids,
+                                   op.prompt_ids, op.prompt_len, op.penalty_scores,
+                                   op.frequency_scores, op.presence_scores, op.temperatures,
+                                   op.bad_tokens, gpu ? argument(op.bad_tokens_len) : nullptr,
+                                   op.cur_len, op.min_len, op.eos_token_id, op.logits);
+}
+
+}  // namespace fastgen::xpu

@@ -1,0 +1,37 @@
+"""Loads the back ends that are libraries of their own. Each registers itself as it loads."""
+
+import ctypes
+from functools import cache
+
+import fastgen._native.arrays as native
+from fastgen import _native
+from fastgen._paddle_build import import_paddle
+
+# A back end's name, and the device that its tensors are on.
+_STANDALONE = {"cuda": "gpu", "cuda-simulator": "cpu", "xpu-simulator": "cpu"}
+# Paddle brings the XPU's run time. Loaded earlier, the back end could put another in its place.
+_AFTER_PADDLE = {"xpu": "xpu"}
+
+
+def load_standalone_backends() -> None:
+    for name, device in _STANDALONE.items():
+        _load(name, device)
+
+
+def load_paddle_backends() -> None:
+    """This imports Paddle, if fastgen was built with such a back end."""
+    for name, device in _AFTER_PADDLE.items():
+        _load(name, device)
+
+
+@cache
+def _load(name: str, device: str) -> None:
+    path = _native.DIRECTORY / f"libfastgen_{name.replace('-', '_')}.so"
+    if not path.exists():
+        return
+    try:
+        if name in _AFTER_PADDLE:
+            import_paddle()
+        ctypes.CDLL(str(path))
+    except (ImportError, OSError) as error:
+        native.register_unavailable(name, device, f"the {name} back end cannot be loaded: {error}")

@@ -1,5 +1,6 @@
 """Calls ops on a target, watching the memory around every buffer."""
 
+import ctypes
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -12,6 +13,10 @@ from fastgen.testing.record import Record, arrays_of
 from fastgen.testing.targets.base import Target
 
 _BAND = 256  # elements on each side of a buffer
+# Bands would hide a stray read from AddressSanitizer. Without it, a stray write needs them, or it
+# spoils the heap and a later case takes the blame. An odd band leaves the data unaligned.
+_SANITIZED = hasattr(ctypes.CDLL(None), "__asan_init")
+_BANDS = (0, 0, 0, _BAND + 1) if _SANITIZED else (_BAND, _BAND + 1)
 
 
 @cache
@@ -57,8 +62,7 @@ class Probe:
         self.record = record
         self.target = target
         self._rng = np.random.default_rng([*seed, 1])
-        # Without bands a sanitizer sees reads past the end. Odd bands leave the data unaligned.
-        self._band = int(self._rng.choice([0, _BAND, _BAND + 1]))
+        self._band = int(self._rng.choice(_BANDS))
 
     def of(self, record: Record) -> "Probe":
         """Another op on the same target."""

@@ -63,6 +63,13 @@ def test_the_extreme_seeds_give_the_extreme_noise():
     assert bits(sampler_edges.LARGEST_NOISE_SEED, 0) == 2**31 - 1
 
 
+@pytest.mark.parametrize(("token", "seed"), sampler_edges.TIED_NOISE_SEEDS.items())
+def test_the_tied_seeds_give_equal_noise(token, seed):
+    bits = arithmetic.random_bits(arithmetic.noise_key(seed, 0), np.array([0, token]))
+    first, second = arithmetic.noise(bits)
+    assert first == second
+
+
 def test_the_manuals_code_is_the_references():
     page = (Path(__file__).parents[2] / "docs/sampler.md").read_text()
     code = re.search(r"```python\n(def weight.*?)```", page, re.DOTALL)[1]

@@ -1,5 +1,6 @@
 """The record of paged attention."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from fastgen.testing.compare import ROUNDING, Array, Close, Values
 from fastgen.testing.draw import Draw, i32, i64
 from fastgen.testing.probe import Probe
-from fastgen.testing.record import Given
+from fastgen.testing.record import Edge, Given
 from fastgen.testing.records.model_op import model_record, ramp, require_same_bits, wide
 
 
@@ -150,6 +151,21 @@ def _example() -> Values:
     }
 
 
+def _edges() -> Iterator[Edge]:
+    """Scores whose exponentials fit in float32 only once their maximum is subtracted."""
+    rows, size = 40, 16
+    for level in (-40, 40):
+        values = ramp(rows, size)
+        qkv = np.hstack([np.ones_like(values), level + np.cos(values), values])
+        cache = np.zeros((3, 1, size, size), np.float32)
+        arguments = {"qkv": qkv, "key_cache": cache, "value_cache": cache, "scale": 0.25}
+        places = {"slots": np.zeros(rows, np.int64), "positions": np.arange(rows)}
+        yield Edge(
+            f"scores far {'above' if level > 0 else 'below'} zero",
+            _example() | arguments | places | {"block_tables": i32([[2, 0, 1]])},
+        )
+
+
 def _caches(size: int, block_size: int) -> dict[str, Any]:
     keys, values = ramp(3, 1, size, block_size), ramp(3, 1, block_size, size)
     return {"key_cache": keys, "value_cache": values, "qkv": ramp(2, 3 * size)}
@@ -161,6 +177,7 @@ RECORDS = (
         _reference,
         _generate,
         _example,
+        edges=_edges,
         errors=(
             {"qkv": ramp(2, 8)},
             {"qkv": ramp(2, 15)},

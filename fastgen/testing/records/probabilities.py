@@ -15,6 +15,9 @@ from fastgen.testing.reference.ideal import log_softmax
 
 _MODES = ("truncated", "non-truncated")
 _ROWS = f32([[0.5, 0.25, 0.25, 0], [0.1, 0.7, 0.2, 0]])
+# Each row's `p` is exactly one of its running sums, which random rows never are.
+_DYADIC_ROWS = np.tile(f32([0.125, 0.5, 0.125, 0.25]), (60, 1))
+_DYADIC_SUMS = np.tile(f32([0.5, 0.75, 0.875]), 20)
 _PINNED_ROWS = np.tile(f32(np.arange(100) * 37 % 101) / 4096, (6, 1))
 
 
@@ -67,6 +70,8 @@ def _edges_top_p() -> Iterator[Edge]:
     ):
         greedy = _top_p_call(_ROWS, f32([0, 0]), mode=mode)
         yield Edge(f"p 0 is greedy, {mode}", greedy, {"ids": [[0], [1]]})
+        exact = _top_p_call(_DYADIC_ROWS, _DYADIC_SUMS, topp_seed=np.arange(60), mode=mode)
+        yield Edge(f"p is met exactly, {mode}", exact)
         seeded = _top_p_call(_PINNED_ROWS, f32([0.9] * 6), topp_seed=np.arange(6), mode=mode)
         yield Edge(f"pinned {mode}", seeded, {"ids": i64(pinned)[:, None]})
 
@@ -81,6 +86,7 @@ def _generate_rejection(draw: Draw) -> Values:
 def _edges_rejection() -> Iterator[Edge]:
     greedy = {"probs": _ROWS, "top_p": f32([0, 0]), "top_k": None, "seed": 1}
     yield Edge("top-p 0 is greedy", greedy, {"ids": [[0], [1]]})
+    yield Edge("top-p is met exactly", greedy | {"probs": _DYADIC_ROWS, "top_p": _DYADIC_SUMS})
     seeded = greedy | {"probs": _PINNED_ROWS, "top_p": f32([0.9] * 6)}
     yield Edge("pinned", seeded, {"ids": i64([89, 95, 46, 62, 46, 67])[:, None]})
 

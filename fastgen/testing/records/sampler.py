@@ -49,6 +49,7 @@ RECORDS = (
         properties=(
             sampler_properties.frequencies,
             sampler_properties.log_probabilities,
+            sampler_properties.each_edit_alone,
             sampler_properties.row_order,
         ),
         takes_out=True,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastgen.testing.compare import Array, Values
-from fastgen.testing.draw import INT64, Draw
+from fastgen.testing.draw import INT64, Draw, f32
 
 _NOT_FINITE = [np.nan, np.inf, -np.inf]
 _NOT_A_SHARE = [-1e-6, 1.000001, *_NOT_FINITE]
@@ -24,11 +24,11 @@ _FLOATS: dict[str, tuple[float, tuple[float, float], list[float], list[float]]] 
 
 
 def process_logits_call(draw: Draw) -> Values:
-    return _RandomCall(draw).arguments
+    return _RandomCall(draw, _logits(draw), draw.pick((0.15, 0.4, 0.9))).arguments
 
 
 def sample_call(draw: Draw) -> Values:
-    call = _RandomCall(draw)
+    call = _RandomCall(draw, _logits(draw), draw.pick((0.15, 0.4, 0.9)))
     call.add("seed", draw.seeds(call.slots))
     return call.arguments | {
         "logprobs": draw.chance(0.5),
@@ -36,16 +36,28 @@ def sample_call(draw: Draw) -> Values:
     }
 
 
+def narrow_call(draw: Draw) -> Values:
+    """Every setting on a few nearly equal logits, where one wrong edit often changes the draw."""
+    vocab = draw.integer(4, 9)
+    logits = draw.normal((draw.rows(vocab, 64), vocab), scale=0.5)
+    call = _RandomCall(draw, logits, density=1, longest=6)
+    call.add("seed", draw.seeds(call.slots))
+    return call.arguments
+
+
+def _logits(draw: Draw) -> Array:
+    return draw.logits(*draw.logits_shape(), draw.dtype())
+
+
 class _RandomCall:
     """Each call leaves out some settings, since kernels have faster paths without them."""
 
-    def __init__(self, draw: Draw) -> None:
+    def __init__(self, draw: Draw, logits: Array, density: float, longest: int = 3000) -> None:
         self.draw = draw
-        self.rows, self.vocab = draw.logits_shape()
+        self.rows, self.vocab = logits.shape
         self.slots = self.rows
-        logits = draw.logits(self.rows, self.vocab, draw.dtype())
         self.arguments: Values = {"logits": logits}
-        self.density = draw.pick((0.15, 0.4, 0.9))
+        self.density, self.longest = density, longest
         self.invalid_share = draw.pick((0, 0, 0, 0.02))
         if self.vocab > 1 and draw.chance(0.15):
             self.vocab = self.arguments["vocab_size"] = max(1, self.vocab - draw.size(70))
@@ -57,10 +69,10 @@ class _RandomCall:
         if draw.chance(0.25):
             self.arguments["lookahead"] = self._spoil(draw.integers(0, 2, self.rows), [-1])
         # Edits show in the result only if they touch tokens that would otherwise be drawn.
-        some_rows = np.nan_to_num(logits[:4, : self.vocab].astype(np.float32))
-        self.likely = np.append(np.argsort(-some_rows)[:, :3], [0, self.vocab - 1])
+        some_rows = np.nan_to_num(f32(logits[:4, : self.vocab]))
+        self.likely: Array = np.append(np.argsort(-some_rows)[:, :3], [0, self.vocab - 1])
         self._add_filters()
-        if draw.chance(0.7):
+        if draw.chance(max(density, 0.7)):
             self._add_history()
         self._add_tables()
 
@@ -86,7 +98,7 @@ class _RandomCall:
         draw = self.draw
         for name, (default, usual, extremes, invalid) in _FLOATS.items():
             if self._wanted() or (name in ("temperature", "top_p") and draw.chance(0.4)):
-                values = draw.rng.uniform(*usual, self.slots).astype(np.float32)
+                values = f32(draw.rng.uniform(*usual, self.slots))
                 draw.sprinkle(values, extremes, 0.12)
                 self.add(name, draw.sprinkle(values, [default], 0.35), invalid)
         if draw.chance(0.6):
@@ -100,7 +112,7 @@ class _RandomCall:
     def _add_history(self) -> None:
         draw = self.draw
         room = min(3000 if self.slots < 9 else 80, draw.limits.elements // max(self.slots, 1))
-        width = draw.size(max(room, 1)) if draw.chance(0.95) else 0
+        width = draw.size(max(min(room, self.longest), 1)) if draw.chance(0.95) else 0
         history = self.arguments["history"] = self._ids(width)
         if draw.chance(0.4):
             history[:] = draw.among([*self.likely[:2], -1], history.shape, np.int64)
@@ -132,7 +144,7 @@ class _RandomCall:
         return sequences
 
     def _add_tables(self) -> None:
-        draw, most = self.draw, 300 if self.slots < 9 else 9
+        draw, most = self.draw, min(self.longest, 300 if self.slots < 9 else 9)
         if self._wanted():
             ids = self.arguments["bias_ids"] = self._ids(draw.size(most))
             values = draw.normal(ids.shape, scale=4)

@@ -25,6 +25,8 @@ _PINNED: dict[str, tuple[Values, list[int]]] = {
 # From inverting the hash: at position 0, these give id 1 the smallest noise, and id 0 the largest.
 SMALLEST_NOISE_SEED = 1201249293594532940
 LARGEST_NOISE_SEED = -5784882252592967687
+# Found by search: at position 0, each id gets the same noise as id 0 from its seed.
+TIED_NOISE_SEEDS = {1: 43248324, 1030: 32680606}
 
 
 def example() -> Values:
@@ -67,6 +69,8 @@ def sample_edges() -> Iterator[Edge]:
     yield _draws("temperature 0 is greedy", [[1.0, 1.000001]] * 16, [1] * 16, temperature=0)
     yield _draws("top-p 0 is greedy", np.log(f32([[0.1, 0.7, 0.2]] * 16)), [1] * 16, top_p=0)
     yield _draws("zeros of both signs tie", [[-1, -0.0, 0.0], [-1, 0.0, -0.0]], [1, 1], top_k=1)
+    run = {"history": i64([[1, 0, 0]]), "no_repeat_ngram_size": 2, "top_k": 1}
+    yield _draws("the latest n-gram counts", [[3, 2, 1]], [1], **run)
     yield _draws("a wide head is cut", [[0, 50, 99, np.nan]], [1], vocab_size=2, top_logprobs=3)
     yield Edge(
         "a row fails alone",
@@ -87,6 +91,14 @@ def sample_edges() -> Iterator[Edge]:
         peak[:, 0] = 0
         seeds = i64([SMALLEST_NOISE_SEED, LARGEST_NOISE_SEED])
         yield _draws(f"extreme noise among {vocab}", peak, [0, 0], seed=seeds)
+    for token, seed in TIED_NOISE_SEEDS.items():
+        pair = np.full((1, token + 1), _OFF, np.float32)
+        pair[:, [0, token]] = 0
+        yield _draws(f"id 0 wins a tied race with {token}", pair, [0], seed=seed)
+    # Random rows never land exactly on a filter's boundary.
+    for name in ("top_p", "min_p", "typical_p", "epsilon_cutoff"):
+        even = {"logits": np.zeros((64, 8), np.float32), "seed": np.arange(64)}
+        yield Edge(f"{name} is met exactly", even | {name: f32(np.arange(64) % 8 + 1) / 8})
     pinned = np.tile(f32(np.arange(1000) * 7919 % 257) / 32, (len(_PINNED_SEEDS), 1))
     for name, (settings, tokens) in _PINNED.items():
         yield _draws(f"pinned {name}", pinned, tokens, seed=i64(_PINNED_SEEDS), **settings)

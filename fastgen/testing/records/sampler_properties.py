@@ -5,11 +5,22 @@ import numpy as np
 from fastgen.testing.compare import Array, Close, Values, compare, compare_frequencies, require
 from fastgen.testing.draw import MAX_ROWS, MAX_VOCAB, Draw, f32, i64
 from fastgen.testing.probe import Probe
-from fastgen.testing.records.sampler_calls import sample_call
+from fastgen.testing.records.sampler_calls import narrow_call, sample_call
 from fastgen.testing.reference import ideal
 from fastgen.testing.reference.rows import PER_ROW, Row, read_row
 
 TOTAL_VARIATION = 1e-4
+_ALWAYS = ("logits", "seed", "position", "slots", "lookahead", "history", "history_len")
+_PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+_EDITS = (
+    ("bias_ids", "bias_values"),
+    ("banned_ids",),
+    ("banned_sequences",),
+    ("end_ids", "min_tokens"),
+    ("allowed_mask",),
+    ("no_repeat_ngram_size",),
+    (*_PENALTIES, "prompt_len", "penalty_window", "penalize_prompt"),
+)
 
 
 def _row(arguments: Values) -> Row:
@@ -88,6 +99,12 @@ def log_probabilities(probe: Probe, draw: Draw) -> None:
             "top_logprobs": Close(wanted.max(keepdims=True)[None], TOTAL_VARIATION),
         },
     )
+
+
+def each_edit_alone(probe: Probe, draw: Draw) -> None:
+    """A token shows little of its row, so each edit is also tried with nothing else to hide it."""
+    for names in _EDITS:
+        probe.check({k: v for k, v in narrow_call(draw).items() if k in names + _ALWAYS})
 
 
 def row_order(probe: Probe, draw: Draw) -> None:

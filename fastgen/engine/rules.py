@@ -71,7 +71,7 @@ class Rules:
             "end_ids": np.array(sorted(self.end_ids) or [-1], np.int64),
             "bias_ids": np.array(list(bias), np.int64),
             "bias_values": np.array(list(bias.values()), np.float32),
-            "banned_ids": np.array(banned, np.int64),
+            "banned_ids": np.array(sorted(set(banned)), np.int64),
             "banned_sequences": _padded([ids for ids in phrases if len(ids) > 1]),
         }
         self.tables = {name: table for name, table in tables.items() if table.size}

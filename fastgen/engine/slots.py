@@ -20,10 +20,11 @@ _SETTINGS = {
     },
 }
 _TABLES = ("end_ids", "bias_ids", "bias_values", "banned_ids", "banned_sequences")
+_SMALL_ENTRY = 16
 
 
-class _HostOwned:
-    """A value or a table for each slot, which only the host changes.
+class _Table:
+    """A list of any length for each slot, which only the host changes.
 
     The tensor is as wide as the widest entry, so a long ban list costs nothing once it has gone.
     """
@@ -42,6 +43,11 @@ class _HostOwned:
             old is not None and entry is not None and np.array_equal(old, entry)
         ):
             self._tensor = None
+
+    def vacate(self, slot: int) -> None:
+        # A small entry stays, since the next is often equal and then needs no upload.
+        if slot in self._entries and self._entries[slot].size > _SMALL_ENTRY:
+            self.set(slot, None)
 
     @property
     def tensor(self) -> Tensor | None:
@@ -83,7 +89,7 @@ class Slots:
         self._lengths = Lengths(transfer, count)
         self._settings = {name: SlotArray(transfer, (count,), t) for name, t in _SETTINGS.items()}
         self._written: list[dict[str, Any]] = [{} for _ in range(count)]
-        self._tables = {name: _HostOwned(transfer, count) for name in _TABLES}
+        self._tables = {name: _Table(transfer, count) for name in _TABLES}
 
     def update(self, sequence: Sequence) -> None:
         """Write what the device does not know yet of a sequence that is about to run."""
@@ -97,10 +103,8 @@ class Slots:
             sequence.blocks_written = len(sequence.blocks)
 
     def vacate(self, slot: int) -> None:
-        for name in _TABLES:
-            # Most requests have the same end ids, which then need no upload.
-            if name != "end_ids":
-                self._tables[name].set(slot, None)
+        for table in self._tables.values():
+            table.vacate(slot)
 
     def _write_settings(self, sequence: Sequence) -> None:
         request, slot = sequence.request, sequence.slot

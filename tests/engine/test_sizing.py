@@ -1,0 +1,44 @@
+import pytest
+
+from fastgen.engine import sizing
+from fastgen.layers.device import Device
+
+MIB = 2**20
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "expected"),
+    [
+        ("0::/a", {"a/memory.max": "max", "a/memory.current": MIB}, 1000),
+        ("0::/a/b", {"a/memory.max": 300 * MIB, "a/memory.current": 100 * MIB}, 200),
+        ("0::/a", {"a/memory.high": 100 * MIB, "a/memory.current": 120 * MIB}, 0),
+        (
+            "0::/",
+            {
+                "memory.max": 300 * MIB,
+                "memory.current": 290 * MIB,
+                "memory.stat": f"anon 5\ninactive_file {40 * MIB}\nactive_file {10 * MIB}",
+            },
+            60,
+        ),
+        (
+            "4:memory:/a",
+            {"memory/a/memory.limit_in_bytes": 90 * MIB, "memory/a/memory.usage_in_bytes": MIB},
+            89,
+        ),
+    ],
+)
+def test_available_memory_is_the_tightest_limit(tmp_path, cgroup, files, expected):
+    files = {f"sys/fs/cgroup/{name}": content for name, content in files.items()}
+    files["proc/self/cgroup"] = cgroup
+    files["proc/meminfo"] = "MemTotal: 9999999 kB\nMemAvailable: 1024000 kB"
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    assert sizing.available_memory(tmp_path) == expected * MIB
+
+
+@pytest.mark.parametrize(("available", "expected"), [(100_000, 4096), (1000, 500)])
+def test_the_default_cache_is_half_of_that_up_to_4_gib(monkeypatch, available, expected):
+    monkeypatch.setattr(sizing, "available_memory", lambda: available * MIB)
+    assert sizing.default_cache_bytes(Device("cpu")) == expected * MIB

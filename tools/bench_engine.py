@@ -1,0 +1,182 @@
+"""Measures the engine against its targets; exits with 1 if one is missed.
+
+    python tools/bench_engine.py [--threads 2]
+
+The queue and memory figures use the tests' tiny model, so that the engine's own cost is not hidden
+behind the model's. The others use SmolLM2-135M-Instruct.
+"""
+
+import argparse
+import json
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from unittest import mock
+
+from fastgen import LLM, Engine, SamplingParams
+from fastgen.engine.engine import DEFAULT_MODEL
+from fastgen.engine.slots import Slots
+from fastgen.models.checkpoint import Checkpoint
+from fastgen.models.model import Model
+from fastgen.ops._recording import Recording
+
+TINY_MODEL = Path(__file__).parents[1] / "tests/fixtures/models/llama"
+PASSAGE = (
+    "The lighthouse stood on a shelf of black rock, two miles from the nearest village. Its keeper "
+    "climbed the stairs every evening, trimmed the wick and wrote the weather in a green book. In "
+    "winter the supply boat came only once a month, so he grew onions behind the wall and traded "
+    "them with the fishermen for news. When the lamp was made automatic, he stayed on anyway."
+)
+START_UP = """
+import json, sys, time
+from fastgen._paddle_build import import_paddle
+def memory(key):
+    return 1024 * int(next(l for l in open("/proc/self/status") if l.startswith(key)).split()[1])
+import_paddle()
+paddle_bytes = memory("VmRSS")
+from fastgen import LLM, SamplingParams
+llm = LLM(threads=int(sys.argv[1]))
+params = SamplingParams(temperature=0, max_tokens=128, ignore_eos=True)
+times = [time.time() for _ in llm.generate_tokens("Born in north-east France, Soyer", params)]
+print(json.dumps([times[0], 127 / (times[-1] - times[0]), memory("VmHWM") - paddle_bytes]))
+"""
+
+
+def endless(max_tokens, **settings):
+    return SamplingParams(max_tokens=max_tokens, ignore_eos=True, **settings)
+
+
+def random_ids(count, rng, high=256):
+    return [rng.randrange(3, high) for _ in range(count)]
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def resident_mib():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+def start_up(threads):
+    start = time.time()
+    output = subprocess.check_output([sys.executable, "-c", START_UP, str(threads)])
+    first, speed, memory = json.loads(output)
+    stored = sum(path.stat().st_size for path in Checkpoint.open(DEFAULT_MODEL).weight_files())
+    yield (
+        f"first token {first - start:.2f} s after the process starts, then {speed:.0f} tokens/s",
+        first - start < 5,
+    )
+    yield (
+        f"peak memory beyond Paddle's: {memory / stored:.2f} times the checkpoint, cache included",
+        memory < 1.3 * stored,
+    )
+
+
+def step_overhead(threads):
+    engine, rng, spent = Engine(threads=threads), random.Random(0), Counter()
+    for _ in range(16):
+        engine.add_request(random_ids(32, rng, 40_000), endless(80, top_k=50, top_p=0.9))
+    for _ in range(8):
+        engine.step()
+
+    def timed(owner, name):
+        original = getattr(owner, name)
+
+        def wrapper(*arguments, **options):
+            start = time.perf_counter()
+            result = original(*arguments, **options)
+            spent[name] += time.perf_counter() - start
+            return result
+
+        return mock.patch.object(owner, name, wrapper)
+
+    with timed(Recording, "replay"), timed(Model, "logits"), timed(Slots, "sample"):
+        total = sum(seconds(engine.step) for _ in range(64))
+    share = 1 - (spent["replay"] + spent["logits"]) / total
+    yield (
+        f"a 16-row step takes {total / 64 * 1e3:.1f} ms; {share:.1%} is outside the model's "
+        f"kernels, the sampler's {spent['sample'] / total:.1%} included",
+        share < 0.1,
+    )
+
+
+def short_requests(llm, count, rng):
+    return seconds(llm.generate, [random_ids(20, rng) for _ in range(count)], endless(4))
+
+
+def queue_cost(threads):
+    with LLM(TINY_MODEL, threads=threads, num_blocks=512) as llm:
+        rng = random.Random(0)
+        short_requests(llm, 1000, rng)
+        few = statistics.median(short_requests(llm, 1000, rng) for _ in range(5)) / 1000
+        many = statistics.median(short_requests(llm, 10_000, rng) for _ in range(3)) / 10_000
+    yield (
+        f"a request costs {few * 1e6:.0f} µs among 1,000 and {many * 1e6:.0f} µs among 10,000",
+        many < 1.2 * few,
+    )
+
+
+def memory_growth(threads):
+    with LLM(TINY_MODEL, threads=threads, num_blocks=512) as llm:
+        rng, sizes = random.Random(0), []
+        for _ in range(120):
+            short_requests(llm, 100, rng)
+            sizes.append(resident_mib())
+    growth = sizes[-1] - sizes[19]
+    yield f"memory grows by {growth:.2f} MiB over 10,000 requests on a full pool", growth < 1
+
+
+def prefix_cache(threads):
+    rng, cold, cached = random.Random(0), [], []
+    with LLM(threads=threads) as llm:
+        for _ in range(3):
+            prefix = random_ids(1000, rng, 40_000)
+            for times in (cold, cached):
+                times.append(seconds(llm.generate, [prefix + random_ids(10, rng)], endless(1)))
+    before, after = statistics.median(cold), statistics.median(cached)
+    yield (
+        f"a cached 1,000-token prefix cuts the first token from {before * 1e3:.0f} ms to "
+        f"{after * 1e3:.0f} ms, {before / after:.0f} times",
+        before > 10 * after,
+    )
+
+
+def ngram_speculation(threads):
+    """Whole requests, the prompt included and never cached."""
+    prompt = f"Original: {PASSAGE}\n\nExact copy: The lighthouse"
+    params, times, results = endless(72, temperature=0), [], []
+    for draft_model in (None, "ngram"):
+        with LLM(threads=threads, prefix_cache=False, draft_model=draft_model) as llm:
+            results += llm.generate(prompt, params)
+            times.append(statistics.median(seconds(llm.generate, prompt, params) for _ in range(3)))
+    yield (
+        f"n-gram lookup copies a prompt {times[0] / times[1]:.1f} times as fast, with "
+        f"{llm.stats().acceptance_rate:.0%} of its guesses accepted",
+        times[0] > 2 * times[1] and results[0] == results[1],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--threads", type=int, default=2)
+    threads = parser.parse_args().threads
+    # Memory comes before anything frees a large heap that could hide its growth.
+    measures = start_up, memory_growth, queue_cost, step_overhead, prefix_cache, ngram_speculation
+    missed = False
+    for measure in measures:
+        for line, met in measure(threads):
+            print("ok    " if met else "MISSED", line, flush=True)
+            missed |= not met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

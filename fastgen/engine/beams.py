@@ -105,9 +105,11 @@ class BeamSearch:
         for token in set(taken):
             scores[0, token] -= np.float32(self._params.diversity_penalty * taken.count(token))
         row: Logits = host_sampling.process(self._request, beam.sequence.tokens, scores)[0]
+        with np.errstate(all="ignore"):
+            row += np.float32(beam.score)
         if np.isnan(row).any():
             raise host_sampling.failure_for(Status.NAN, self._length - 1)
-        return row + np.float32(beam.score)
+        return row
 
     def _finish(self, sequence: Sequence, token: int) -> Finish:
         if self._length > self._params.min_tokens:

@@ -125,6 +125,9 @@ class SamplingParams:
             raise ValueError(
                 "diverse beams need both num_beam_groups > 1 and diversity_penalty > 0"
             )
+        for name in ("logit_bias", "sequence_bias"):
+            if math.inf in (getattr(self, name) or {}).values():
+                raise ValueError(f"{name} cannot be +inf in beam search, which sums the scores")
         if self.constraint is not None:
             raise ValueError("a constraint cannot be combined with beam search")
         for name in changed(self, DRAW_SETTINGS):

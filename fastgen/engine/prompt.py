@@ -49,14 +49,21 @@ class Table:
 @dataclass(frozen=True, slots=True)
 class EncodedPrompt:
     ids: tuple[int, ...]
+    head_size: int  # the width of its logits, and the first virtual id
     table: Table | None = None
     extra_ids: tuple[int, ...] = ()
+
+
+def _on_host(value: Any) -> Any:
+    """A NumPy array for a tensor of any library; other values as they are."""
+    return np.asarray(value)[()] if hasattr(value, "__array__") else value
 
 
 def as_prompts(prompts: Any) -> list[Any]:
     """A list of prompts, from several or from one alone."""
     if isinstance(prompts, str | Prompt):
         return [prompts]
+    prompts = _on_host(prompts)
     if isinstance(prompts, np.ndarray) and prompts.dtype.kind == "f" and prompts.ndim == 2:
         return [prompts]
     if prompts is None:
@@ -79,7 +86,7 @@ class PromptEncoder:
 
     def encode(self, given: PromptLike) -> EncodedPrompt:
         prompt = given if isinstance(given, Prompt) else Prompt(given)
-        content = prompt.content
+        content = _on_host(prompt.content)
         table = None if prompt.table is None else self._table("the prompt table", prompt.table)
         if isinstance(content, str):
             ids = self._encode_text(content, prompt.add_special_tokens)
@@ -99,7 +106,7 @@ class PromptEncoder:
                 f"extra_ids must have an entry for each of the prompt's {len(ids)} tokens, "
                 f"got {len(extra_ids)}"
             )
-        return EncodedPrompt(ids, table, extra_ids)
+        return EncodedPrompt(ids, self._head_size, table, extra_ids)
 
     def _check_length(self, tokens: int) -> None:
         if tokens > self._max_model_len:

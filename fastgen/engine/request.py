@@ -192,6 +192,6 @@ class Request:
             if params.logprobs:
                 result.top_log_probs.append(hypothesis.top_log_probs)
             if self.keep_logits:
-                rows = hypothesis.logits or np.empty((0, self.rules.vocab_size))
+                rows = hypothesis.logits or np.empty((0, self.prompt.head_size))
                 result.logits.append(np.array(rows, np.float32))
         return result

@@ -8,6 +8,7 @@ import pytest
 import tiktoken
 
 from fastgen import LLM, Prompt, SamplingParams
+from fastgen._paddle_build import import_paddle
 from fastgen.engine.params import DRAW_SETTINGS, PENALTY_SETTINGS
 from fastgen.ops import sample
 
@@ -199,6 +200,14 @@ def test_what_the_model_cannot_do_is_refused_before_any_work(tiny, settings):
     assert len(ids_for(tiny)) == 20
 
 
+def test_ids_may_be_arrays_or_tensors(tiny):
+    paddle, params = import_paddle(), SamplingParams(seed=1, max_tokens=3)
+    expected = tiny.generate([PROMPT], params)
+    for make in (np.array, paddle.to_tensor):
+        for prompts in (make(PROMPT), [make(PROMPT)], make([PROMPT])):
+            assert tiny.generate(prompts, params) == expected
+
+
 def test_bad_prompts_are_refused(tiny):
     rows = np.zeros((2, tiny.hidden_size))
     for prompt, message in [
@@ -208,6 +217,7 @@ def test_bad_prompts_are_refused(tiny):
         ([5, 1.5], "must be an integer"),
         ([True], "must be an integer"),
         (None, "a prompt must be"),
+        (Prompt(np.array(5)), "a prompt must be"),
         (b"bytes", "a prompt must be"),
         ("x" * 10**8, "characters, more than the context"),
         (rows[:, 1:], "must have shape"),
@@ -257,6 +267,7 @@ def test_bad_prompts_are_refused(tiny):
         {"top_p": 0.7, "num_beams": 2},
         {"num_beam_groups": 2, "num_beams": 3, "diversity_penalty": 1.0},
         {"diversity_penalty": 1.0, "num_beams": 2},
+        {"logit_bias": {5: float("inf")}, "num_beams": 2},
         {"do_sample": True},
     ],
     ids=lambda settings: next(iter(settings)),

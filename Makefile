@@ -8,7 +8,7 @@ NATIVE_BUILD := tools/packaging/native_build.py
 INSTALL := -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find custom_ops tests tools -regex '.*\.\(h\|cc\|cu\|cuh\|xpu\)')
 
-.PHONY: run test build lint sanitize check-xpu test-install setup clean
+.PHONY: bench run test build lint sanitize check-xpu test-install setup clean
 
 run: build
 	$(BIN)/fastgen generate --input_text "Born in north-east France, Soyer trained as a" --max_output_len 64
@@ -44,6 +44,15 @@ check-xpu: build $(VENV)/.group-test
 	$(BIN)/cmake --build build/xpu-simulator
 	$(BIN)/python -m fastgen check --backend xpu-simulator $(XPU_CHECK_ARGS)
 	$(BIN)/python -m pytest $(XPU_TESTS) $(PYTEST_ARGS)
+
+# The peers get an environment of their own, in which pip compiles llama.cpp for this CPU.
+bench: build .venv-bench/.peers
+	.venv-bench/bin/python tools/bench/run.py --python $(BIN)/python $(BENCH_ARGS)
+
+.venv-bench/.peers: tools/bench/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) --no-binary llama-cpp-python --requirement $<
+	@touch $@
 
 test-install:
 	$(PYTHON) tools/check_install.py $(INSTALL_ARGS)

@@ -72,8 +72,6 @@ class Engine:
         _check_options(
             max_model_len, num_blocks, cache_bytes, draft_model, draft_tokens, ngram_size
         )
-        if quantization is not None:
-            raise ValueError(f"quantization must be None, got {quantization!r}")
 
         checkpoint = Checkpoint.open(model, revision)
         self.model_name = str(checkpoint.name)
@@ -86,7 +84,7 @@ class Engine:
             if tokenizer is None:
                 _require_same_tokens(self.tokenizer, load_tokenizer(checkpoints[1].files))
         with use_threads(self._threads):
-            models = [load_model(each, device=device, dtype=dtype) for each in checkpoints]
+            models = [load_model(each, device, dtype, quantization) for each in checkpoints]
         main = models[0]
         self.vocab_size = main.vocab_size
         self.hidden_size = main.hidden_size

@@ -89,6 +89,19 @@ def choose_dtype(name: str, device: Device, stored: str) -> str:
     return name
 
 
+def choose_bits(quantization: str | None, device: Device) -> int | None:
+    if quantization is None:
+        return None
+    if quantization not in ("int8", "int4"):
+        raise ValueError(f"quantization must be 'int8', 'int4' or None, got {quantization!r}")
+    if not device.is_cpu:
+        raise ValueError(
+            f"quantization={quantization!r} has kernels for the CPU only, not for {device.kind}; "
+            "leave it out, or use device='cpu'"
+        )
+    return 8 if quantization == "int8" else 4
+
+
 def _device_counts() -> dict[str, int]:
     """For each kind of device that this Paddle supports, how many it sees."""
     counts = {"cpu": 1}

@@ -8,13 +8,21 @@ import numpy as np
 from fastgen._paddle_build import import_paddle
 from fastgen.layers.device import Device
 from fastgen.layers.host_dtypes import convert, dtype_name, host_dtype
-from fastgen.layers.host_memory import empty_with_view
+from fastgen.layers.host_memory import WeightArena
 from fastgen.ops._array_libraries import Array
-from fastgen.ops._model import embedding, linear, pack_weight
+from fastgen.ops._model import (
+    embedding,
+    linear,
+    pack_weight,
+    quantize_weight,
+    quantized_embedding,
+    quantized_linear,
+)
 
 paddle = import_paddle()
 
 _PANEL = 32  # kPanel in custom_ops/ops/linear.h
+_GROUP = 32  # kGroup in custom_ops/ops/quantized.h
 _SLICE_ELEMENTS = 1 << 17  # a slice is still in the CPU's cache when it is packed
 
 
@@ -41,17 +49,15 @@ class Linear(Protocol):
 class PackedLinear:
     """For the CPU: `parts`, stacked, in panels of their stored dtype."""
 
-    def __init__(self, parts: Sequence[Rows], bias: Array | None) -> None:
+    def __init__(self, parts: Sequence[Rows], bias: Array | None, arena: WeightArena) -> None:
         self._features, inputs = _stacked_shape(parts)
         self._bias = bias
         dtypes = {dtype_name(part.dtype) for part in parts}
         dtype = dtypes.pop() if len(dtypes) == 1 else "float32"
-        panels = -(-self._features // _PANEL)
-        self._weight, packed = empty_with_view((panels, inputs, _PANEL), dtype)
+        self._weight, packed = arena.take((_panels(self._features), inputs, _PANEL), dtype)
         # Packing only moves elements, so any 16 bits can pass as float16.
         element = f"float{8 * packed.itemsize}"
-        for start, rows in _slices(parts, dtype):
-            target = packed[start // _PANEL : -(-(start + len(rows)) // _PANEL)]
+        for rows, target in _slices_into(packed, parts, dtype):
             pack_weight.run({"weight": rows.view(element)}, out=(target.view(element),))
 
     def __call__(self, x: Array, residual: Array | None = None) -> Array:
@@ -61,6 +67,34 @@ class PackedLinear:
 
     def lookup(self, ids: Array, residual: Array | None = None) -> Array:
         return embedding(ids=ids, weight=self._weight, residual=residual)[0]
+
+
+class QuantizedLinear:
+    """For the CPU: `parts`, stacked, in 8 or 4 bits. custom_ops/ops/quantized.h has the layout."""
+
+    def __init__(
+        self, parts: Sequence[Rows], bias: Array | None, arena: WeightArena, bits: int
+    ) -> None:
+        self._features, self._inputs = _stacked_shape(parts)
+        self._bias = bias
+        shape = (
+            _panels(self._features),
+            -(-self._inputs // _GROUP),
+            _PANEL * (2 + _GROUP * bits // 8),
+        )
+        self._weight, packed = arena.take(shape, "uint8")
+        for rows, target in _slices_into(packed, parts, "float32"):
+            quantize_weight.run({"weight": rows, "bits": bits}, out=(target,))
+
+    def __call__(self, x: Array, residual: Array | None = None) -> Array:
+        return quantized_linear(
+            x=x, weight=self._weight, features=self._features, bias=self._bias, residual=residual
+        )[0]
+
+    def lookup(self, ids: Array, residual: Array | None = None) -> Array:
+        return quantized_embedding(
+            ids=ids, weight=self._weight, inputs=self._inputs, residual=residual
+        )[0]
 
 
 class PlainLinear:
@@ -81,6 +115,16 @@ class PlainLinear:
     def lookup(self, ids: Array, residual: Array | None = None) -> Array:
         in_range = paddle.clip(ids, 0, self._weight.shape[0] - 1)
         return _add(paddle.gather(self._weight, in_range), residual)
+
+
+def _panels(features: int) -> int:
+    return -(-features // _PANEL)
+
+
+def _slices_into(packed: Array, parts: Sequence[Rows], dtype: str) -> Iterator[tuple[Array, Array]]:
+    """Slices of the stacked parts, each with the panels of `packed` that it fills."""
+    for start, rows in _slices(parts, dtype):
+        yield rows, packed[start // _PANEL : _panels(start + len(rows))]
 
 
 def _add(x: Array, term: Array | None) -> Array:

@@ -51,7 +51,7 @@ class Gpt2(Model):
             )
             return DecoderLayer(attention, feed_forward)
 
-        self.embedding = weights.linear({"wte": self.vocab_size}, hidden)
-        self.position_embedding = weights.linear({"wpe": self.max_positions}, hidden)
+        self.embedding = weights.table("wte", self.vocab_size, hidden)
+        self.position_embedding = weights.table("wpe", self.max_positions, hidden)
         self.layers = [layer(index) for index in range(layers)]
         self.final_norm = weights.layer_norm("ln_f", hidden, epsilon)

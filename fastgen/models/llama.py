@@ -48,7 +48,7 @@ class Llama(Model):
         frequencies = rotary_frequencies(config, self.heads.size)
 
         self.rotary = Rotary(frequencies, self._variant.interleaved_rotary, self.device)
-        self.embedding = weights.linear({"embed_tokens": self.vocab_size}, self.hidden_size)
+        self.embedding = weights.table("embed_tokens", self.vocab_size, self.hidden_size)
         self.layers = [
             DecoderLayer(
                 self._attention(weights, f"layers.{index}", window),

@@ -1,6 +1,6 @@
 """Builds the model that a checkpoint describes."""
 
-from fastgen.layers.device import choose_device, choose_dtype
+from fastgen.layers.device import choose_bits, choose_device, choose_dtype
 from fastgen.models.checkpoint import Checkpoint
 from fastgen.models.config import Config
 from fastgen.models.ernie4_5 import Ernie45
@@ -23,7 +23,12 @@ FAMILIES: dict[str, type[Model]] = {
 }
 
 
-def load_model(checkpoint: Checkpoint, device: str = "auto", dtype: str = "auto") -> Model:
+def load_model(
+    checkpoint: Checkpoint,
+    device: str = "auto",
+    dtype: str = "auto",
+    quantization: str | None = None,
+) -> Model:
     family = FAMILIES[Config(checkpoint.name, checkpoint.config).choice("model_type", FAMILIES)]
     config = Config(checkpoint.name, {**family.DEFAULTS, **checkpoint.config})
     architectures = config.get("architectures")
@@ -33,7 +38,12 @@ def load_model(checkpoint: Checkpoint, device: str = "auto", dtype: str = "auto"
 
     chosen = choose_device(device)
     stored_dtype = config.get("dtype", config.get("torch_dtype"))
-    weights = Weights(checkpoint, chosen, choose_dtype(dtype, chosen, stored_dtype))
+    weights = Weights(
+        checkpoint,
+        chosen,
+        choose_dtype(dtype, chosen, stored_dtype),
+        choose_bits(quantization, chosen),
+    )
     with chosen.selected():
         model = family(config, weights)
     weights.require_all_used()

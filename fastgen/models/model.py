@@ -41,10 +41,9 @@ class Model:
         tied = config.flag("tie_word_embeddings")
         self.build(config, weights)
         self.head = (
-            self.embedding
-            if tied
-            else weights.linear({"lm_head": self.vocab_size}, self.hidden_size)
+            self.embedding if tied else weights.table("lm_head", self.vocab_size, self.hidden_size)
         )
+        self.matrix_bytes = weights.arena.used_bytes  # on the CPU
 
     def build(self, config: Config, weights: Weights) -> None:
         """Set the sizes, and every part but the head."""

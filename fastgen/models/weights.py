@@ -8,7 +8,8 @@ import numpy as np
 
 from fastgen.layers.device import Device
 from fastgen.layers.host_dtypes import convert
-from fastgen.layers.linear import Linear, PackedLinear, PlainLinear, Rows
+from fastgen.layers.host_memory import WeightArena
+from fastgen.layers.linear import Linear, PackedLinear, PlainLinear, QuantizedLinear, Rows
 from fastgen.layers.norm import LayerNorm, RmsNorm
 from fastgen.models.checkpoint import Checkpoint
 from fastgen.models.stored import StoredTensor, list_tensors
@@ -23,20 +24,28 @@ _REDUNDANT = re.compile(r"lm_head\.weight|.*\.(rotary_emb\.inv_freq|attn\.(maske
 class Weights:
     """The files are fetched when the first tensor is asked for."""
 
-    def __init__(self, checkpoint: Checkpoint, device: Device, dtype: str) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: Device, dtype: str, bits: int | None
+    ) -> None:
         self.device, self.dtype = device, dtype
+        self.arena = WeightArena()
         self._checkpoint = checkpoint
+        self._bits = bits
         self._used: set[str] = set()
 
     def linear(self, parts: Mapping[str, int], inputs: int, bias: bool = False) -> Linear:
         """One layer whose outputs are those of `parts` (name: features), side by side."""
         matrices = [self._take(f"{name}.weight", size, inputs) for name, size in parts.items()]
-        return self._linear(matrices, self._bias(parts) if bias else None)
+        return self._linear(matrices, self._bias(parts) if bias else None, self._bits)
+
+    def table(self, name: str, rows: int, width: int) -> Linear:
+        """An embedding or a head. Their errors reach the logits undamped, so they keep 8 bits."""
+        return self._linear([self._take(f"{name}.weight", rows, width)], None, self._bits and 8)
 
     def transposed_linear(self, name: str, features: int, inputs: int) -> Linear:
         """A layer with a bias, whose weight is stored as [inputs, features]."""
         matrix = self._take(f"{name}.weight", inputs, features)[:].T
-        return self._linear([matrix], self._bias({name: features}))
+        return self._linear([matrix], self._bias({name: features}), self._bits)
 
     def rms_norm(self, name: str, size: int, epsilon: float) -> RmsNorm:
         return RmsNorm(self._vector(f"{name}.weight", size), epsilon)
@@ -84,9 +93,11 @@ class Weights:
             np.concatenate([convert(p, "float32") for p in pieces]), self.dtype
         )
 
-    def _linear(self, parts: Sequence[Rows], bias: Array | None) -> Linear:
+    def _linear(self, parts: Sequence[Rows], bias: Array | None, bits: int | None) -> Linear:
+        if bits:
+            return QuantizedLinear(parts, bias, self.arena, bits)
         if self.device.is_cpu:
-            return PackedLinear(parts, bias)
+            return PackedLinear(parts, bias, self.arena)
         return PlainLinear(parts, bias, self.device, self.dtype)
 
     def _error(self, reason: str) -> ValueError:

@@ -4,6 +4,7 @@ import pytest
 
 from fastgen.layers import linear
 from fastgen.layers.device import Device
+from fastgen.layers.host_memory import WeightArena
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -13,7 +14,7 @@ def test_parts_are_stacked_across_slices_and_panels(monkeypatch, seed):
     parts = [random.random((rows, 5), np.float32) for rows in random.integers(1, 150, 3)]
     stacked = np.concatenate(parts)
     for layer in (
-        linear.PackedLinear(parts, None),
+        linear.PackedLinear(parts, None, WeightArena()),
         linear.PlainLinear(parts, None, Device("cpu"), "float32"),
     ):
         np.testing.assert_array_equal(layer(paddle.eye(5)).numpy(), stacked.T)

@@ -53,7 +53,7 @@ def test_logits_match_transformers(model_fixtures, error_of, name):
 
 @pytest.mark.parametrize("name", TINY)
 def test_the_linear_layer_of_other_devices_matches_too(model_fixtures, error_of, name, monkeypatch):
-    def plain(weights, parts, bias):
+    def plain(weights, parts, bias, bits):
         return PlainLinear(parts, bias, weights.device, weights.dtype)
 
     monkeypatch.setattr(Weights, "_linear", plain)

@@ -13,19 +13,28 @@
 namespace fastgen::xpu {
 namespace {
 
-using ScratchBlocks = std::deque<std::vector<uint8_t>>;
+// It comes from the binding if that has a way to read it back, as Paddle's has.
+struct ScratchMemory {
+  const Context& binding;
+  std::deque<std::vector<uint8_t>> own_blocks;
 
-void* allocate(void* owner, size_t bytes) {
-  constexpr uint8_t kGarbage = 0xa5;
-  auto& block = static_cast<ScratchBlocks*>(owner)->emplace_back(bytes, kGarbage);
-  return simulator::map_global(block.data(), bytes, true);
-}
+  static void* allocate(void* owner, size_t bytes) {
+    constexpr int kGarbage = 0xa5;
+    auto& self = *static_cast<ScratchMemory*>(owner);
+    void* const block = self.binding.read_scratch ? self.binding.scratch(bytes)
+                                                  : self.own_blocks.emplace_back(bytes + 1).data();
+    return simulator::map_global(std::memset(block, kGarbage, bytes), bytes, true);
+  }
 
-void read_scratch(void*, const void* scratch, void* host, size_t bytes) {
-  std::memcpy(host, simulator::host_address(scratch), bytes);
-}
+  static void read(void* owner, const void* scratch, void* host, size_t bytes) {
+    const Context& binding = static_cast<ScratchMemory*>(owner)->binding;
+    const void* const block = simulator::host_address(scratch);
+    if (binding.read_scratch) return binding.read_scratch(binding.owner, block, host, bytes);
+    std::memcpy(host, block, bytes);
+  }
+};
 
-void simulate(const Kernel& kernel, const void* host_op) {
+void simulate(const Kernel& kernel, const void* host_op, const Context& binding) {
   static std::mutex one_card;
   const std::lock_guard<std::mutex> lock(one_card);
   const Schema& schema =
@@ -40,15 +49,15 @@ void simulate(const Kernel& kernel, const void* host_op) {
     tensor.data = simulator::map_global(tensor.data, tensor.size() * size_of(tensor.dtype),
                                         field.role != Role::kIn);
   }
-  ScratchBlocks scratch;
-  kernel.run(&op, Context{nullptr, 0, &allocate, &scratch, &read_scratch});
+  ScratchMemory scratch{binding, {}};
+  kernel.run(&op, Context{nullptr, 0, &ScratchMemory::allocate, &scratch, &ScratchMemory::read});
 }
 
 template <size_t... kIndex>
 bool register_simulator(std::index_sequence<kIndex...>) {
-  static const Kernel kernels[] = {{kKernels[kIndex].op, [](const void* op, const Context&) {
-                                      simulate(kKernels[kIndex], op);
-                                    }}...};
+  static const Kernel kernels[] = {
+      {kKernels[kIndex].op,
+       [](const void* op, const Context& context) { simulate(kKernels[kIndex], op, context); }}...};
   register_backend({"xpu-simulator", Device::kCpu, {kernels, std::size(kernels)}, ""}, false);
   return true;
 }

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "../fiber.h"
+#include "fiber.h"
 
 namespace simulator {
 

@@ -30,6 +30,8 @@ PROJECT = f"""cmake_minimum_required(VERSION 3.24)
 project(stand_in LANGUAGES CXX)
 file(READ record.json record_text)
 add_library(fastgen INTERFACE)
+target_include_directories(fastgen INTERFACE "{ROOT}/custom_ops")
+target_compile_options(fastgen INTERFACE -std=c++17 -Wall -Wextra -Werror)
 add_library(fastgen_paddle MODULE binding.cc)
 add_subdirectory("{BACKEND}" xpu)
 """
@@ -107,6 +109,7 @@ def test_kernels_are_compiled_archived_and_linked(shop):
         assert part in link.replace("libxpu", "-lxpu")
     assert "cudart" not in link
     assert "-DPADDLE_WITH_XPU" in shop.ninja("-t", "commands", "fastgen_paddle")
+    shop.ninja("xpu/CMakeFiles/fastgen_xpu.dir/backend.cc.o")  # the simulator has its own
     assert "no work to do" in shop.ninja("fastgen_xpu_kernels")
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fastgen.engine import checks
+from fastgen.engine import checks, output_format
 
 MAX_HYPOTHESES = 1024
 MAX_TOP_LOGPROBS = 1024
@@ -78,6 +78,11 @@ class SamplingParams:
     suppress_tokens: Sequence[int] | None = ()
     constraint: Constraint | None = None
 
+    json_schema: dict[str, Any] | str | None = None
+    response_format: Mapping[str, Any] | None = None
+    regex: str | None = None
+    choices: Sequence[str] | None = None
+
     sequence_bias: Mapping[tuple[int, ...], float] | Sequence[Any] | None = None
     encoder_repetition_penalty: float = 1.0
     exponential_decay_length_penalty: tuple[int, float] | None = None
@@ -108,6 +113,8 @@ class SamplingParams:
             raise ValueError(
                 f"min_tokens must be at most max_tokens ({self.max_tokens}), got {self.min_tokens}"
             )
+        if len(constraints := changed(self, _CONSTRAINTS)) > 1:
+            raise ValueError(f"give {constraints[0]} or {constraints[1]}, not both")
         if self.num_beams > 1:
             self._check_beams()
         elif unused := changed(self, _BEAM_SETTINGS):
@@ -128,8 +135,8 @@ class SamplingParams:
         for name in ("logit_bias", "sequence_bias"):
             if math.inf in (getattr(self, name) or {}).values():
                 raise ValueError(f"{name} cannot be +inf in beam search, which sums the scores")
-        if self.constraint is not None:
-            raise ValueError("a constraint cannot be combined with beam search")
+        if constraints := changed(self, _CONSTRAINTS):
+            raise ValueError(f"{constraints[0]} cannot be combined with beam search")
         for name in changed(self, DRAW_SETTINGS):
             if getattr(self, name) != _GREEDY.get(name):
                 raise ValueError(f"{name} does not apply to beam search, which draws nothing")
@@ -161,6 +168,7 @@ DRAW_SETTINGS = (
     "eta_cutoff",
 )
 _BEAM_SETTINGS = ("num_beam_groups", "diversity_penalty", "length_penalty", "early_stopping")
+_CONSTRAINTS = ("constraint", *output_format.FORMAT_SETTINGS)
 _GREEDY = {"temperature": 0, "top_k": 1, "top_p": 0}
 
 
@@ -283,6 +291,10 @@ _CHECKS: dict[str, _Check] = {
     "bad_words_ids": _phrases,
     "suppress_tokens": checks.token_ids,
     "constraint": _constraint,
+    "json_schema": output_format.check_schema,
+    "response_format": output_format.check_response_format,
+    "regex": output_format.check_regex,
+    "choices": output_format.check_choices,
     "sequence_bias": _mapping(_phrase, _bias, MAX_PHRASES),
     "encoder_repetition_penalty": _positive,
     "exponential_decay_length_penalty": _decay,

@@ -84,8 +84,8 @@ class Request:
         self.stopping: FinishReason | None = None  # why the open hypotheses are to be closed
         self.result = GenerationResult()
         self.matchers: list[Matcher] = []
-        if params.constraint is not None:
-            self.matchers = [params.constraint.new_matcher() for _ in range(params.n)]
+        if rules.constraint is not None:
+            self.matchers = [rules.constraint.new_matcher() for _ in range(params.n)]
 
         # The prompt positions whose logits are asked for, and how many of them have been seen.
         self.to_score = self.scored = 0

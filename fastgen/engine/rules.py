@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgen.engine import checks
+from fastgen.engine.output_format import FORMAT_SETTINGS
 from fastgen.engine.params import (
     DRAW_SETTINGS,
     MAX_PHRASE_TOKENS,
@@ -77,6 +78,12 @@ class Rules:
         self.tables = {name: table for name, table in tables.items() if table.size}
         allowed = params.allowed_token_ids
         self.mask = None if allowed is None else mask_of(allowed, vocab_size)
+
+        self.constraint = params.constraint
+        if changed(params, FORMAT_SETTINGS):
+            from fastgen.engine.structured import StructuredOutput  # needs an optional package
+
+            self.constraint = StructuredOutput(params, tokenizer, self.end_ids)
 
 
 def mask_width(vocab_size: int) -> int:

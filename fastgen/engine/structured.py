@@ -1,0 +1,162 @@
+"""Structured output: llguidance turns a JSON schema, a regex or choices into token masks."""
+
+import json
+import re
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastgen.engine.grammar_trial import try_grammar
+from fastgen.engine.output_format import FORMAT_SETTINGS
+from fastgen.engine.params import SamplingParams, changed
+from fastgen.text.tokenizer import Tokenizer
+
+try:
+    import llguidance
+except ImportError as error:
+    raise ImportError(
+        "structured output needs llguidance: pip install 'fastgen-paddle[serve]'"
+    ) from error
+
+# Masks are made on the engine's thread, so a format's CPU time is rationed: a reserve, which each
+# mask tops up. Ordinary masks take well under a millisecond.
+_RESERVE_SECONDS = 0.25
+_SECONDS_PER_MASK = 0.01
+
+# Forcing would allow only one tokenization of fixed text, which a ban could then rule out.
+_HEADER = '%llguidance {"no_forcing": true}\n'
+# Given free white space, a small model can write it until max_tokens.
+_JSON_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_LIMITS = llguidance.LLParserLimits(verbose_errors=False)
+_SPECIAL = b"\xff"  # llguidance's mark of a token that no text matches
+
+
+class FormatError(ValueError):
+    """The format has failed in the middle of a hypothesis."""
+
+
+class StructuredOutput:
+    """The `Constraint` for a request's format. Compiles it, on the caller's thread."""
+
+    def __init__(
+        self, params: SamplingParams, tokenizer: Tokenizer, end_ids: Iterable[int]
+    ) -> None:
+        (self._name,) = changed(params, FORMAT_SETTINGS)
+        self._end_ids = tuple(end_ids)
+        if not self._end_ids:
+            raise ValueError(f"{self._name} needs an end id to finish with, and there is none")
+        grammar = _grammar(params)
+        if problem := _cached_trial(grammar):
+            raise ValueError(f"{self._name} cannot be used: {_summary(problem)}")
+        self._start = llguidance.LLMatcher(
+            _vocabulary(tokenizer), grammar, log_level=0, limits=_LIMITS
+        )
+        # The first mask builds much of the lexer, which the copies then share.
+        self._start.compute_bitmask()
+        self._check(self._start)
+        self._reserve = _RESERVE_SECONDS
+
+    def new_matcher(self) -> "_Matcher":
+        return _Matcher(self, self._start.deep_copy())
+
+    def mask(self, parser: llguidance.LLMatcher) -> NDArray[np.int32]:
+        """End ids are allowed exactly where the text is complete."""
+        bits = bytearray(parser.compute_bitmask())
+        self._check(parser)
+        complete = parser.is_accepting()
+        for token in self._end_ids:
+            index, bit = divmod(token, 8)
+            bits[index] = bits[index] & ~(1 << bit) | complete << bit
+        return np.frombuffer(bits, np.int32)
+
+    def charge(self, seconds: float) -> None:
+        self._reserve = min(_RESERVE_SECONDS, self._reserve + _SECONDS_PER_MASK) - seconds
+        if self._reserve < 0:
+            raise FormatError(f"{self._name} cannot be used: its token masks are too costly")
+
+    def _check(self, parser: llguidance.LLMatcher) -> None:
+        if parser.is_error():
+            raise FormatError(f"{self._name} cannot be used: {_summary(parser.get_error())}")
+
+
+class _Matcher:
+    """Follows the output that it is shown, so preemption and rejected drafts need no notice."""
+
+    def __init__(self, output: StructuredOutput, parser: llguidance.LLMatcher) -> None:
+        self._output = output
+        self._parser = parser
+        self._consumed: list[int] = []
+
+    def allowed_mask(self, output_ids: Sequence[int]) -> NDArray[np.int32]:
+        started, ids = time.thread_time(), list(output_ids)
+        shared = min(len(ids), len(self._consumed))
+        while ids[:shared] != self._consumed[:shared]:
+            shared -= 1
+        if shared < len(self._consumed):
+            self._parser.rollback(len(self._consumed) - shared)
+        if shared < len(ids):
+            self._parser.consume_tokens(ids[shared:])
+        self._consumed = ids
+        mask = self._output.mask(self._parser)
+        self._output.charge(time.thread_time() - started)
+        return mask
+
+
+def _grammar(params: SamplingParams) -> str:
+    """In llguidance's dialect of Lark."""
+    if params.regex is not None:
+        wrapped = json.loads(llguidance.LLMatcher.grammar_from_regex(params.regex))
+        return _HEADER + str(wrapped["grammars"][0]["lark_grammar"])
+    if params.choices is not None:
+        literals = (json.dumps(choice, ensure_ascii=False) for choice in params.choices)
+        return f"{_HEADER}start: CHOICE\nCHOICE: {' | '.join(literals)}"
+    text: Any = params.json_schema
+    if params.response_format is not None:
+        text = params.response_format.get("json_schema", {}).get("schema", '{"type": "object"}')
+    schema = {"x-guidance": _JSON_LAYOUT, **json.loads(text)}
+    return f"{_HEADER}start: %json {json.dumps(schema)}"
+
+
+def _summary(message: str) -> str:
+    """Without the lines that quote the grammar, which the user did not write."""
+    lines = (line.strip() for line in message.splitlines() if not re.match(r"\s*\d*\s*\|", line))
+    return re.sub(r"^at \d+\(\d+\): ", "", " ".join(lines))[:400].strip()
+
+
+_cached_trial = lru_cache(maxsize=128)(try_grammar)
+
+
+class _TokenBytes:
+    """What llguidance asks of a tokenizer. Its end token is an extra one, which is never drawn."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.eos_token_id = tokenizer.vocab_size
+        self.tokens = [
+            tokenizer.token_bytes(i) if tokenizer.shows(i, True) else b"%s<%d>" % (_SPECIAL, i)
+            for i in range(tokenizer.vocab_size + 1)
+        ]
+
+    def __call__(self, text: bytes) -> list[int]:
+        """Only forcing encodes text."""
+        return []
+
+
+_vocabularies: weakref.WeakKeyDictionary[Tokenizer, llguidance.LLTokenizer]
+_vocabularies = weakref.WeakKeyDictionary()
+_vocabularies_lock = threading.Lock()
+
+
+def _vocabulary(tokenizer: Tokenizer) -> llguidance.LLTokenizer:
+    with _vocabularies_lock:
+        if tokenizer not in _vocabularies:
+            wrapper = llguidance.TokenizerWrapper(_TokenBytes(tokenizer))
+            _vocabularies[tokenizer] = llguidance.LLTokenizer(wrapper)
+        return _vocabularies[tokenizer]

@@ -1,0 +1,147 @@
+import json
+import re
+from dataclasses import replace
+
+import jsonschema
+import numpy as np
+import pytest
+
+from fastgen import LLM, SamplingParams
+from fastgen.engine import structured
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "maxLength": 6},
+        "age": {"type": "integer", "minimum": 0, "maximum": 120},
+        "pets": {"type": "array", "items": {"enum": ["cat", "犬"]}, "maxItems": 3},
+    },
+    "required": ["name", "age", "pets"],
+    "additionalProperties": False,
+}
+REGEX = r"(ab/){4}\d{2}-[x-z]{3,9}é"
+CHOICES = ["yes", "yes, but", 'say "no"\n', "你好", "a|b.*", "<|im_end|>", ""]
+FORMATS = [{"json_schema": SCHEMA}, {"regex": REGEX}, {"choices": CHOICES}]
+
+
+@pytest.fixture(scope="module")
+def llm(tiny_llama):
+    with LLM(tiny_llama) as llm:
+        yield llm
+
+
+def texts(llm, **settings):
+    (result,) = llm.generate("Hi", SamplingParams(seed=1, max_tokens=200, **settings))
+    assert result.error is None
+    assert set(result.finish_reasons) == {"stop"}
+    return result.texts
+
+
+def test_a_random_model_follows_a_schema(llm):
+    outputs = texts(llm, json_schema=SCHEMA, n=8)
+    assert len(set(outputs)) == 8
+    for text in outputs:
+        jsonschema.validate(json.loads(text), SCHEMA)
+    wrapped = {"type": "json_schema", "json_schema": {"name": "person", "schema": SCHEMA}}
+    assert texts(llm, response_format=wrapped, n=8) == outputs
+    assert texts(llm, json_schema=json.dumps(SCHEMA), n=8) == outputs
+
+
+def test_json_object_gives_an_object(llm):
+    closers = {llm.tokenizer.encode(mark)[-1]: 6.0 for mark in '"}]'}
+    for text in texts(llm, response_format={"type": "json_object"}, logit_bias=closers, n=4):
+        assert isinstance(json.loads(text), dict)
+
+
+def test_a_regex_matches_the_whole_text(llm):
+    assert all(re.fullmatch(REGEX, text) for text in texts(llm, regex=REGEX, n=8))
+
+
+def test_choices_are_literal_and_each_can_occur(llm):
+    assert set(texts(llm, choices=CHOICES, n=128, temperature=100)) == set(CHOICES)
+
+
+def test_a_mask_allows_exactly_the_tokens_that_fit(llm):
+    tokenizer, words = llm.tokenizer, [b"the thing", b"then"]
+    params = SamplingParams(choices=[word.decode() for word in words])
+    matcher = structured.StructuredOutput(params, tokenizer, [2]).new_matcher()
+    # The outputs grow, shrink and part ways, as they do under speculation.
+    for text in ("", "then", "the", "the thing", "the t", "then", "t"):
+        ids = [tokenizer.encode(letter)[-1] for letter in text]
+        bits = np.unpackbits(matcher.allowed_mask(ids).view(np.uint8), bitorder="little")
+        grown = {i: text.encode() + tokenizer.token_bytes(i) for i in range(tokenizer.vocab_size)}
+        fitting = {i for i in grown if any(word.startswith(grown[i]) for word in words)}
+        ending = {2} if text.encode() in words else set()
+        assert set(np.flatnonzero(bits[: tokenizer.vocab_size])) == fitting | ending
+
+
+def test_a_stop_id_cannot_cut_the_format_short(llm):
+    stop = llm.tokenizer.encode("a")[-1]
+    outputs = texts(llm, regex="[ab]{5}", stop_token_ids=[stop], logit_bias={stop: 50})
+    assert re.fullmatch("[ab]{5}", outputs[0])
+
+
+@pytest.mark.parametrize("draft", [None, "ngram", "model"])
+def test_batching_preemption_and_speculation_change_nothing(llm, tiny_llama, draft):
+    params = [
+        SamplingParams(seed=seed, max_tokens=100, n=2, **settings)
+        for seed, settings in enumerate([*FORMATS, *FORMATS, {}])
+    ]
+    alone = [llm.generate("ab/ab/", own)[0] for own in params]
+    draft_model = tiny_llama if draft == "model" else draft
+    with LLM(tiny_llama, block_size=4, num_blocks=30, draft_model=draft_model) as small:
+        assert small.generate(["ab/ab/"] * len(params), params) == alone
+        stats = small.stats()
+    assert stats.preemptions and not stats.used_blocks
+    assert draft is None or stats.accepted_tokens
+    assert draft != "ngram" or stats.accepted_tokens < stats.drafted_tokens
+
+
+def chain_of_references(length):
+    links = {f"{i}": {"items": {"$ref": f"#/$defs/{i + 1}"}} for i in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": {**links, f"{length}": {}}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"json_schema": {"type": "wat"}}, "json_schema cannot be used: .*wat"),
+        ({"json_schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
+        ({"json_schema": {"$ref": "other.json"}}, "does not fetch"),
+        ({"json_schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "minimum"),
+        ({"json_schema": chain_of_references(5000)}, "too costly"),
+        ({"json_schema": "{"}, "not usable as JSON"),
+        ({"json_schema": {"const": float("nan")}}, "not usable as JSON"),
+        ({"json_schema": "[]"}, "a JSON object"),
+        ({"response_format": {"type": "json_object", "schema": {}}}, "response_format must be"),
+        ({"regex": "(a"}, "regex cannot be used: .*unclosed"),
+        ({"regex": "a" * (2**18 + 1)}, "at most 262144"),
+        ({"regex": "\ud800"}, "surrogate"),
+        ({"choices": []}, "at least one"),
+        ({"choices": "ab"}, "a list"),
+        ({"choices": ["a"], "regex": "a"}, "not both"),
+        ({"choices": ["a"], "num_beams": 2}, "beam search"),
+        ({"choices": ["a"], "ignore_eos": True}, "needs an end id"),
+    ],
+)
+def test_a_bad_format_is_refused(llm, settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        llm.generate("Hi", SamplingParams(**settings))
+    assert texts(llm, choices=["fine"]) == ["fine"]
+
+
+def test_costly_masks_fail_their_own_request(llm, monkeypatch):
+    plain = SamplingParams(seed=1, max_tokens=8)
+    ticks = iter(range(1000))
+    monkeypatch.setattr(structured.time, "thread_time", lambda: next(ticks) / 10)
+    costly, other = llm.generate(["Hi"] * 2, [replace(plain, regex=REGEX), plain])
+    assert "regex cannot be used: its token masks are too costly" in costly.error
+    assert len(costly.sequences_ids[0]) == 2
+    assert other == llm.generate("Hi", plain)[0]
+
+
+def test_the_real_model_fills_in_a_schema(smol):
+    question = [{"role": "user", "content": "Ada is 36 and has a cat. Describe her in JSON."}]
+    (result,) = smol.chat(question, SamplingParams(json_schema=SCHEMA, temperature=0))
+    jsonschema.validate(person := json.loads(result.text), SCHEMA)
+    assert (person["name"], person["age"]) == ("Ada", 36)

@@ -129,6 +129,8 @@ def process_logits_edges() -> Iterator[Edge]:
     yield _gives("no bigram recurs", [0, 0, 0], [0, _OFF, 0], **repeats)
     biases = {"bias_ids": i64([[0, 0, 0]]), "bias_values": f32([[1e8, -1e8, 1]])}
     yield _gives("biases add in column order", [1, 0], [1, 0], **biases)
+    ban = {"bias_ids": i64([[0]]), "bias_values": f32([[_OFF]])}
+    yield _gives("a bias bans even infinity", [np.inf, 0], [_OFF, 0], **ban)
     mask = i32([[-(2**31)]])
     yield _gives("the mask ends", [0] * 33, [_OFF] * 31 + [0, _OFF], allowed_mask=mask)
     yield _gives("overflow is avoided", [3e38, 0], [0, _OFF], temperature=0.5)

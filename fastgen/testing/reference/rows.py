@@ -88,7 +88,7 @@ def penalised_logits(row: Row, dtype: Any = np.float32) -> Array:
     vocab = range(len(x))
     for token, bias in zip(row.bias_ids, row.bias_values, strict=True):
         if token in vocab:
-            x[token] += dtype(bias)
+            x[token] = bias if bias == -np.inf else x[token] + dtype(bias)
     x[[token for token in _banned(row) if token in vocab]] = -np.inf
     if row.allowed_mask is not None:
         allowed = np.unpackbits(row.allowed_mask.view(np.uint8), bitorder="little")[: len(x)]

@@ -15,6 +15,7 @@ COMMANDS = {
     "generate": "complete prompts from the command line or a file",
     "chat": "hold a conversation in the terminal",
     "eval": "measure the accuracy of answers, or perplexity",
+    "serve": "serve a model over an OpenAI-compatible HTTP API",
     "check": "run the conformance suite on each back end",
     "info": "show the back ends, instruction set, threads and Paddle build",
 }

@@ -1,0 +1,59 @@
+"""`fastgen serve`: OpenAI's HTTP API over a model."""
+
+import argparse
+import os
+import sys
+
+from fastgen.cli.flags import Group, add_model_flags, count, index, model_options
+
+_ENGINE_FLAGS = {
+    "max_batch_size": "the most sequences in a step (default: 64)",
+    "max_batch_tokens": "the most tokens in a step (default: 512)",
+    "block_size": "tokens in a block of the KV cache (default: 16)",
+    "num_blocks": "the KV cache's size in blocks",
+    "cache_bytes": "the KV cache's size in bytes (default: from the free memory)",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options]"
+    group = Group(parser, "server")
+    group.add("host", "the address to listen on (default: 127.0.0.1)", default="127.0.0.1")
+    group.add("port", "0 picks a free one (default: 8000)", type=index, default=8000)
+    group.add("api_key", "require this key (default: $FASTGEN_API_KEY, or none)", metavar="KEY")
+    group.add("served_model_name", "what clients call it (default: --model)", metavar="NAME")
+    group.add("max_queue", "choices in progress; 429 past it (default: 512)", type=count)
+    group.add(
+        "drain_timeout",
+        "seconds that requests get to finish after SIGTERM (default: 60)",
+        type=index,
+        default=60,
+    )
+    add_model_flags(parser)
+    group = Group(parser, "engine")
+    for name, about in _ENGINE_FLAGS.items():
+        group.add(name, about, type=count)
+    group.switch("no_prefix_cache", "share no cached blocks between requests")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.port > 65535:
+        raise ValueError(f"--port must be at most 65535, got {args.port}")
+    given = {name: getattr(args, name) for name in _ENGINE_FLAGS if getattr(args, name)}
+    options = {**model_options(args), **given, "prefix_cache": not args.no_prefix_cache}
+
+    # Imported late, so that --help needs neither the extra nor the engine.
+    from fastgen.llm import LLM
+    from fastgen.server import access, app, process
+
+    name, max_queue = args.served_model_name, args.max_queue or app.DEFAULT_MAX_QUEUE
+    key = os.environ.get(access.KEY_VARIABLE) if args.api_key is None else args.api_key
+    app.check_settings(name, key, max_queue)
+    with process.listen(args.host, args.port) as listener, LLM(**options) as llm:
+        api = app.create_app(llm, served_model_name=name, api_key=key, max_queue=max_queue)
+        server = process.make_server(api, args.drain_timeout)
+        process.stop_on_signals(server)
+        url = process.url_of(listener)
+        print(f"Serving {name or llm.model_name} at {url}/v1", file=sys.stderr, flush=True)
+        server.run([listener])
+    return 0

@@ -1,0 +1,96 @@
+"""The routes."""
+
+import time
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+
+from fastgen.engine import checks
+from fastgen.llm import LLM
+from fastgen.server.access import RequireKey, check_key, digest
+from fastgen.server.completions import Endpoint, Service
+from fastgen.server.errors import ApiError, engine_stopped
+from fastgen.server.fields import check_model
+from fastgen.server.wire import to_json
+
+DEFAULT_MAX_QUEUE = 512
+
+
+def create_app(
+    llm: LLM,
+    *,
+    served_model_name: str | None = None,
+    api_key: str | None = None,
+    max_queue: int = DEFAULT_MAX_QUEUE,
+) -> FastAPI:
+    """An ASGI application with OpenAI's API over `llm`, which stays the caller's to close.
+
+    Args:
+        served_model_name: what clients give as `model`; by default the model's own name.
+        api_key: if set, every path but /health needs it as a bearer token.
+        max_queue: the most choices that may be waiting, running or being sent; past it, 429.
+    """
+    check_settings(served_model_name, api_key, max_queue)
+    name = served_model_name or llm.model_name
+    service = Service(llm, name, max_queue)
+    card = {
+        "id": name,
+        "object": "model",
+        "created": int(time.time()),
+        "owned_by": "fastgen",
+        "max_model_len": llm.max_model_len,
+    }
+    app = FastAPI(title="fastgen", openapi_url=None)
+    for path, chat in (("/v1/completions", False), ("/v1/chat/completions", True)):
+        endpoint: Any = Endpoint(service, chat)
+        app.add_route(path, endpoint, methods=["POST"])
+
+    @app.get("/v1/models")
+    async def models() -> Response:
+        return _json({"object": "list", "data": [card]})
+
+    @app.get("/v1/models/{model:path}")
+    async def model(model: str) -> Response:
+        check_model(model, name)
+        return _json(card)
+
+    @app.api_route("/health", methods=["GET", "HEAD"])
+    async def health() -> Response:
+        if not llm.healthy:
+            raise engine_stopped()
+        return _json({"status": "ok"})
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    app.exception_handler(ApiError)(_on_api_error)
+    app.exception_handler(HTTPException)(_on_http_error)
+    if api_key is not None:
+        app.add_middleware(RequireKey, digest=digest(api_key))
+    return app
+
+
+def check_settings(served_model_name: str | None, api_key: str | None, max_queue: int) -> None:
+    """For callers that would rather fail before they load a model."""
+    if served_model_name is not None and not (
+        served_model_name and isinstance(served_model_name, str)
+    ):
+        raise ValueError(f"served_model_name must be a name, got {served_model_name!r}")
+    check_key(api_key)
+    checks.integer("max_queue", max_queue, 1, 65536)
+
+
+def _json(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(value), status, headers, "application/json")
+
+
+async def _on_api_error(_: Request, error: ApiError) -> Response:
+    return _json(error.body(), error.status, error.headers)
+
+
+async def _on_http_error(request: Request, error: HTTPException) -> Response:
+    message = f"{error.detail}: {request.method} {request.scope['path'][:200]}"
+    return await _on_api_error(request, ApiError(error.status_code, message, headers=error.headers))

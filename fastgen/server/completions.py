@@ -1,0 +1,138 @@
+"""Carries a completion request from its first byte to its last, whatever becomes of its client."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from fastgen.llm import LLM
+from fastgen.server import wire
+from fastgen.server.errors import ApiError, bad_field, engine_stopped, unexpected
+from fastgen.server.fields import Job, read_job, refusal
+from fastgen.server.generation import Generation
+from fastgen.server.metrics import Metrics
+from fastgen.server.replies import Reply
+
+_CLIENT_LEFT = 499
+
+
+class Service:
+    """What the requests share. Its places belong to the event loop."""
+
+    def __init__(self, llm: LLM, model_name: str, max_queue: int) -> None:
+        self.llm = llm
+        self.model_name = model_name
+        self.max_queue = max_queue
+        self.places = 0
+        self.metrics = Metrics(llm.stats)
+        self.metrics.queue_places.set_function(lambda: self.places)
+        # Threads are made as needed, so that no request waits behind another's schema.
+        self.workers = ThreadPoolExecutor(max_queue, "fastgen-request")
+
+
+class Endpoint:
+    """The ASGI application of /v1/completions, or of /v1/chat/completions."""
+
+    def __init__(self, service: Service, chat: bool) -> None:
+        self._service = service
+        self._chat = chat
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await _Exchange(self._service, self._chat, send).run(scope, receive)
+
+
+class _Exchange:
+    def __init__(self, service: Service, chat: bool, send: Send) -> None:
+        self._service = service
+        self._chat = chat
+        self._writer = wire.Writer(send)
+        self._generation = Generation(service.llm, service.metrics)
+        self._places = 0
+        self._status = _CLIENT_LEFT
+
+    async def run(self, scope: Scope, receive: Receive) -> None:
+        try:
+            await _first_of(self._respond(scope, receive), self._writer.until_stalled())
+        except wire.ClientGone:
+            pass
+        except asyncio.CancelledError:
+            # The time to drain is over. A client that is reading can still be told.
+            stop = self._fail(ApiError(503, "the server is shutting down"))
+            await _first_of(stop, asyncio.sleep(0.1))
+            raise
+        finally:
+            self._generation.close()
+            self._service.places -= self._places
+            self._service.metrics.outcomes.labels(self._status).inc()
+
+    async def _respond(self, scope: Scope, receive: Receive) -> None:
+        try:
+            if not self._service.llm.healthy:
+                raise engine_stopped()
+            self._hold(1)
+            data = await wire.read_body(scope, receive)
+            await _first_of(self._answer(data), wire.until_disconnect(receive))
+        except wire.ClientGone:
+            raise
+        except ApiError as error:
+            await self._fail(error)
+        except Exception as error:
+            await self._fail(unexpected(error) if self._service.llm.healthy else engine_stopped())
+
+    async def _fail(self, error: ApiError) -> None:
+        self._generation.close()
+        self._status = error.status
+        await self._writer.error(error)
+
+    def _hold(self, places: int) -> None:
+        service = self._service
+        if places > service.max_queue:
+            raise bad_field("n", f"asks for {places} choices; the queue holds {service.max_queue}")
+        if service.places - self._places + places > service.max_queue:
+            message = f"the server's queue of {service.max_queue} is full; try again shortly"
+            raise ApiError(429, message, code="queue_full", headers={"retry-after": "1"})
+        service.places += places - self._places
+        self._places = places
+
+    async def _answer(self, data: bytes) -> None:
+        service, writer, generation = self._service, self._writer, self._generation
+        job = await self._start(data)
+        reply = Reply(job, service.llm, service.model_name)
+        in_thread = asyncio.get_running_loop().run_in_executor
+        if job.stream:
+            await writer.start_events()
+            while steps := await generation.steps():
+                await writer.write(wire.to_events(filter(None, map(reply.chunk, steps))))
+            chunks = reply.last_chunks(await generation.results())
+            await writer.end_events(await in_thread(service.workers, wire.to_events, chunks))
+        else:
+            results = await generation.results()
+            await writer.json(await in_thread(service.workers, reply.whole, results))
+        self._status = 200
+
+    async def _start(self, data: bytes) -> Job:
+        service, in_thread = self._service, asyncio.get_running_loop().run_in_executor
+        body = await in_thread(service.workers, wire.parse_body, data)
+        try:
+            job = await in_thread(
+                service.workers, read_job, body, self._chat, service.llm, service.model_name
+            )
+            self._hold(job.choices)
+            await in_thread(service.workers, self._generation.start, job)
+        except (TypeError, ValueError) as error:
+            raise refusal(error, body) from None
+        return job
+
+
+async def _first_of(work: Coroutine[Any, Any, None], limit: Coroutine[Any, Any, None]) -> None:
+    """Run `work`, and cancel it if `limit` ends first."""
+    tasks = [asyncio.create_task(work), asyncio.create_task(limit)]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+    for task in done:
+        task.result()

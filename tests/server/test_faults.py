@@ -1,0 +1,216 @@
+"""Clients that leave or stall, a full queue and a dead engine.
+
+The server runs in this process, where a test can hold the engine between two steps.
+"""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import openai
+import pytest
+
+from fastgen import LLM, SamplingParams
+from fastgen.engine import structured
+from fastgen.server import create_app, generation, logprobs, process, wire
+
+LONG = {"prompt": "Hi", "max_tokens": 400, "ignore_eos": True, "seed": 1}
+SHORT = {**LONG, "max_tokens": 4}
+
+
+class Gate:
+    """Lets the engine take a set number of steps."""
+
+    def __init__(self, engine):
+        self._step, engine.step = engine.step, self.step
+        self._permits = threading.Semaphore(0)
+        self.aborts = engine._loop.aborts
+        self.failure = None
+
+    def step(self):
+        self._permits.acquire()
+        if self.failure:
+            raise self.failure
+        return self._step()
+
+    def allow(self, steps=100_000):
+        self._permits.release(steps)
+
+
+@pytest.fixture
+def start(tiny_llama, api_at):
+    def run(max_queue=512, drain_seconds=60, **options):
+        llm = stack.enter_context(LLM(tiny_llama, threads=1, **options))
+        listener = stack.enter_context(process.listen("127.0.0.1", 0))
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        api = api_at(listener.getsockname()[1])
+        api.llm, api.gate = llm, Gate(llm._engine)
+        api.server = process.make_server(create_app(llm, max_queue=max_queue), drain_seconds)
+        thread = threading.Thread(target=api.server.run, args=([listener],))
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, api.server, "should_exit", True)
+        stack.callback(api.gate.allow)
+        stack.enter_context(api.client)
+        return api
+
+    with ExitStack() as stack:
+        yield run
+
+
+def text_of(response):
+    if response.headers.get_content_type() == "application/json":
+        return json.loads(response.text)["choices"][0]["text"]
+    events = response.text.split("\n\n")[:-2]
+    return "".join(json.loads(event[5:])["choices"][0]["text"] for event in events)
+
+
+def all_is_free(api):
+    stats = api.llm.stats()
+    return stats.requests == stats.used_blocks == api.metric("queue_places_used") == 0
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_client_that_leaves_ends_its_request_in_one_step(start, stream, queued):
+    api = start(max_batch_size=1)
+    connections = []
+    for count in (1, 2):
+        connections.append(api.send({**LONG, "stream": stream}))
+        api.wait_until(lambda count=count: api.llm.stats().requests == count)
+    api.gate.allow(3)
+    api.wait_until(lambda: api.llm.stats().generated_tokens == 3)
+    assert (api.metric("requests_running"), api.metric("requests_waiting")) == (1, 1)
+    assert api.metric("cache_blocks_used") == 1
+
+    connections.pop(queued).close()
+    api.wait_until(lambda: api.gate.aborts)
+    api.gate.allow(1)
+    api.wait_until(lambda: api.llm.stats().generated_tokens == 4)
+    assert (api.llm.stats().requests, api.llm.stats().used_blocks) == (1, 1)
+    assert api.metric("requests_total", status="499") == 1
+    api.gate.allow()
+    assert api.read(connections[0]).status == 200
+    api.wait_until(lambda: all_is_free(api))
+
+
+def test_a_slow_schema_stalls_no_other_and_its_client_may_leave(start, monkeypatch):
+    api, compiling, go_on = start(), threading.Event(), threading.Event()
+    monkeypatch.setattr(structured, "_cached_trial", lambda _: compiling.set() or not go_on.wait())
+    api.gate.allow(4)
+    slow = api.send({**LONG, "ignore_eos": False, "regex": "a{400}"})
+    try:
+        assert compiling.wait(120)
+        assert api.call(SHORT).status == 200
+        slow.close()
+        api.wait_until(lambda: api.metric("queue_places_used") == 0)
+    finally:
+        go_on.set()
+    api.wait_until(lambda: api.gate.aborts)
+    api.gate.allow()
+    api.wait_until(lambda: all_is_free(api))
+    assert api.llm.stats().generated_tokens == 4
+
+
+def test_a_full_queue_is_a_429_while_health_answers(start):
+    api = start(max_queue=3)
+    held = [api.send({**SHORT, "n": 2})]
+    api.wait_until(lambda: api.llm.stats().requests == 1)
+    assert api.call({**SHORT, "n": 2}).status == 429
+    assert api.call({**SHORT, "n": 4}).status == 400
+    held.append(api.send(SHORT))
+    api.wait_until(lambda: api.llm.stats().requests == 2)
+    with pytest.raises(openai.RateLimitError) as refused:
+        api.client.completions.create(model=api.llm.model_name, prompt="Hi")
+    assert refused.value.response.headers["Retry-After"] == "1"
+    assert api.call(path="/health").status == 200
+    api.gate.allow()
+    assert [api.read(connection).status for connection in held] == [200, 200]
+    api.wait_until(lambda: all_is_free(api))
+    assert api.call({**SHORT, "n": 3}).status == 200
+
+
+def test_a_slow_reader_holds_up_no_one_and_is_cut_off(start, monkeypatch):
+    monkeypatch.setattr(generation, "MAX_BACKLOG", 1000)
+    api = start()
+    slow = api.send({**LONG, "stream": True, "n": 64, "logprobs": 5})
+    api.wait_until(lambda: api.llm.stats().requests == 1)
+    api.gate.allow()
+    assert api.call(SHORT).status == 200
+    api.wait_until(lambda: api.llm.stats().requests == 0)
+    assert api.llm.stats().generated_tokens < 64 * 400 / 2
+    assert api.llm.stats().used_blocks == 0
+    assert '"code":"slow_reader"' in api.read(slow).text.split("\n\n")[-3]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reader_that_stalls_loses_its_place(start, monkeypatch, stream):
+    monkeypatch.setattr(wire, "STALL_SECONDS", 0.05)
+    api = start()
+    api.gate.allow()
+    stalled = api.send({**LONG, "max_tokens": 150, "stream": stream, "n": 16, "logprobs": 20})
+    api.wait_until(lambda: api.metric("requests_total", status="499") and all_is_free(api))
+    stalled.close()
+
+
+def test_a_body_that_never_comes_loses_its_place(start, monkeypatch):
+    monkeypatch.setattr(wire, "BODY_SECONDS", 0.05)
+    api = start()
+    assert api.read(api.send_head(10)).status == 408
+    api.wait_until(lambda: all_is_free(api))
+
+
+@pytest.mark.parametrize("cause", ["engine", "drain"])
+def test_open_requests_are_told_of_the_end(start, cause):
+    api = start(drain_seconds=0)
+    whole, stream = api.send(LONG), api.send({**LONG, "stream": True})
+    events = stream.getresponse()
+    api.wait_until(lambda: api.llm.stats().requests == 2)
+    if cause == "engine":
+        api.gate.failure = MemoryError()
+        api.gate.allow()
+    else:
+        api.server.should_exit = True
+    assert api.read(whole).status == 503
+    assert b'"type":"server_error"' in events.read()
+    if cause == "engine":
+        assert api.call(path="/health").status == api.call(SHORT).status == 503
+
+
+def test_a_fault_of_the_server_is_a_500_that_logs_no_text(start, monkeypatch, caplog):
+    def fail(_self, prompt, *_):
+        raise KeyError(prompt)
+
+    monkeypatch.setattr(logprobs.Columns, "layout", fail)
+    api = start()
+    api.gate.allow()
+    assert api.call({**SHORT, "prompt": "a secret", "logprobs": 0}).status == 500
+    assert "KeyError" in caplog.text and "secret" not in caplog.text
+    assert api.call(SHORT).status == 200
+
+
+def test_minus_infinity_stays_out_of_json(library):
+    rated = [logprobs.Rated(5, float("-inf"), None)]
+    assert b"-9999" in wire.to_json(logprobs.chat_entries(library.tokenizer, rated, 0))
+    assert b"-9999" in wire.to_json(
+        logprobs.Columns(library.tokenizer, 0, False).layout("", (), rated)
+    )
+
+
+def test_a_crowd_that_is_preempted_gets_the_texts_of_solo_runs(start, library):
+    api = start(block_size=4, num_blocks=24, draft_model="ngram")
+    settings = [{"seed": i, "max_tokens": 24, "frequency_penalty": 0.5} for i in range(20)]
+    bodies = [{"prompt": "Hi", "stream": i % 2 == 0, **own} for i, own in enumerate(settings)]
+    connections = [api.send(body) for body in bodies]
+    leavers = [api.send({**LONG, "max_tokens": 80}) for _ in range(5)]
+    api.wait_until(lambda: api.llm.stats().requests == 25)
+    api.gate.allow()
+    for leaver in leavers:
+        leaver.close()
+    with ThreadPoolExecutor(20) as pool:
+        texts = [text_of(response) for response in pool.map(api.read, connections)]
+    assert texts == [library.generate("Hi", SamplingParams(**own))[0].text for own in settings]
+    assert api.metric("preemptions_total") > 0
+    api.wait_until(lambda: all_is_free(api))

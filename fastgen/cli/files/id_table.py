@@ -15,6 +15,8 @@ _COMMENT = re.compile(r"\s*# +[^\s,;]")  # Not #REF!, which stands for a lost va
 _WRAPPING = re.compile(r'("?sep=.?"?|```\w*)\s*', re.IGNORECASE)  # Excel's hint, Markdown's fence
 _NUMBER = re.compile(r"[+-]?[0-9]{1,40}([.,][0-9]{0,40})?(e[+-]?[0-9]{1,2})?", re.IGNORECASE)
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}([.,\s'][0-9]{3})+")
+# A lost value, or a printed array, is a damaged row of ids and not a heading.
+_DAMAGED = re.compile(r"^#([A-Z/0]+[!?]|N/A)$|\(\[+[0-9]")
 _WORD = re.compile(r"^[^\W\d]|[^\W\d]{3}")
 # A space or a tab beside another separator only pads it.
 _SEPARATORS = {
@@ -23,6 +25,7 @@ _SEPARATORS = {
     "\t": re.compile(r"[^\s,] *\t\s*[^\s,]"),
     ",": re.compile(","),
 }
+_TRAILING = ",; \t"
 _MISSING = {"", "nan", "na", "null", "none"}
 _INDEX_HEADINGS = {"", "#", "index", "row", "unnamed: 0"}
 
@@ -36,7 +39,7 @@ def read_id_table(path: Path) -> list[tuple[Origin, list[int]]]:
         if _COMMENT.match(line):
             note(f"{origin}: skipped the comment {_excerpt(line)}")
         elif not _WRAPPING.fullmatch(line):
-            lines.append((origin, line))
+            lines.append((origin, line.rstrip(_TRAILING)))
     separator = _find_separator([line for _, line in lines])
     rows = [(origin, _split(origin, line, separator)) for origin, line in lines]
     rows = [(origin, cells) for origin, cells in rows if cells]
@@ -70,7 +73,7 @@ def _holds_ids(line: str) -> bool:
 
 def _split(origin: Origin, line: str, separator: str) -> list[str]:
     """The row's cells, without the empty ones at its end."""
-    whole = line.strip().rstrip(",;").strip('"')
+    whole = line.strip().strip('"')
     if whole.startswith("[") and whole.endswith("]"):
         return re.findall(r"[^\s,]+", whole[1:-1])
     if separator == " ":
@@ -96,6 +99,8 @@ def _is_packed_row(cell: str) -> bool:
 def _is_heading(cells: list[str]) -> bool:
     """Words in every cell, or a title. A row such as `12,l3,14` is a mistake instead."""
     filled = [cell for cell in cells if cell]
+    if _DAMAGED.search(filled[0]):
+        return False
     if not any(_NUMBER.fullmatch(cell) for cell in filled):
         return any(_WORD.search(cell) or not re.search(r"\d", cell) for cell in filled)
     numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
@@ -139,6 +144,8 @@ def _parse_id(cell: str, points_are_decimal: bool) -> int:
         raise ValueError("an empty cell before an id")
     if _THOUSANDS.fullmatch(cell) and not (points_are_decimal and cell.endswith(".000")):
         raise ValueError(f"{_excerpt(cell)} is ambiguous; write ids without thousands separators")
+    if _is_packed_row(cell):
+        raise ValueError(f"{_excerpt(cell)} is several ids; use one separator throughout the file")
     if not _NUMBER.fullmatch(cell):
         raise ValueError(
             f"{_excerpt(cell)} is not a number; a CSV file holds ids, and text goes in a .txt file"

@@ -30,12 +30,16 @@ class StagedFile:
 
     def _check_target(self) -> None:
         try:
-            mode = self._target.stat().st_mode
+            status = self.path.stat()
         except FileNotFoundError:
             if not self._target.parent.is_dir():
                 raise OSError(f"the folder {self.path.parent} does not exist") from None
             return
-        if not stat.S_ISREG(mode):
+        # Replacing the file behind /dev/stdout would lose all that is printed, before and after.
+        for descriptor, stream in ((1, "stdout"), (2, "stderr")):
+            if _is_open_as(descriptor, status):
+                raise OSError(f"it is this command's {stream}")
+        if not stat.S_ISREG(mode := status.st_mode):
             raise OSError("it is a folder" if stat.S_ISDIR(mode) else "it is not a regular file")
         if not os.access(self._target, os.W_OK):
             raise OSError("it is read-only")
@@ -75,3 +79,10 @@ class StagedFile:
         # Closing flushes, which fails again on a full disk.
         with contextlib.suppress(OSError):
             self.file.close()
+
+
+def _is_open_as(descriptor: int, status: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), status)
+    except OSError:
+        return False

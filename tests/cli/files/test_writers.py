@@ -1,5 +1,7 @@
 import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -51,3 +53,17 @@ def test_a_pipe_is_never_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(OSError, match="not a regular file"):
         StagedFile(tmp_path / "pipe")
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_log_that_the_command_prints_to_is_never_replaced(tmp_path, stream):
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    command = [sys.executable, "-m", "fastgen", "generate", "--output_csv", f"/dev/{stream}"]
+    with log.open("a") as file:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: file}
+        run = subprocess.run(command, text=True, **streams)
+    assert run.returncode == 1
+    assert log.read_text() + (run.stderr or "") == (
+        f"earlier\nfastgen: error: cannot write /dev/{stream}: it is this command's {stream}\n"
+    )

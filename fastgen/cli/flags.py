@@ -8,6 +8,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fastgen.cli.tensorrt import model_source
+
 if TYPE_CHECKING:
     from fastgen.llm import LLM
 
@@ -58,11 +60,10 @@ _PLACEHOLDERS = {count: "N", index: "N", int: "N", float: "X", path: "FILE"}
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     group = Group(parser, "model")
+    group.add("model", f"a hub name or a folder (default: {DEFAULT_MODEL})", metavar="NAME")
+    group.add("engine_dir", "the same as --model", metavar="NAME")
     group.add(
-        "model engine_dir hf_model_dir",
-        f"a hub name or a folder (default: {DEFAULT_MODEL})",
-        default=DEFAULT_MODEL,
-        metavar="NAME",
+        "hf_model_dir model_dir", "the same; it stands in for a TensorRT engine", metavar="NAME"
     )
     group.add("revision", "a branch, tag or commit of the hub model", metavar="NAME")
     group.add("tokenizer_dir", "a hub name or a folder (default: the model's)", metavar="NAME")
@@ -124,8 +125,10 @@ def model_options(args: argparse.Namespace) -> dict[str, Any]:
         raise ValueError("speculate with --ngram_config or with a draft model, not with both")
     if args.draft_target_model_config and not args.draft_engine_dir:
         raise ValueError("--draft_target_model_config needs --draft_engine_dir")
-    same = ("model", "revision", "device", "threads", "dtype", "quantization", "max_model_len")
+    source = model_source(args)
+    same = ("revision", "device", "threads", "dtype", "quantization", "max_model_len")
     return {
+        "model": DEFAULT_MODEL if source is None else source,
         **{name: getattr(args, name) for name in same},
         "tokenizer": args.tokenizer_dir,
         "draft_model": args.draft_engine_dir,

@@ -1,13 +1,14 @@
 """`fastgen generate`. Its flags are those of TensorRT-LLM's example runner."""
 
 import argparse
+from pathlib import Path
 
-from fastgen.cli import decoding
+from fastgen.cli import decoding, tensorrt
 from fastgen.cli.flags import Group, add_model_flags, add_pad_flag, count, index, path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s (--input_text TEXT [TEXT ...] | --input_file FILE) [options]"
+    parser.usage = "%(prog)s [--input_text TEXT [TEXT ...] | --input_file FILE] [options]"
     add_model_flags(parser)
     _add_input_flags(Group(parser, "input"))
     _add_tuning_flags(Group(parser, "prompt tuning"))
@@ -15,6 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     decoding.add_hypothesis_flags(group)
     group.switch("streaming", "print text as it is generated")
     _add_output_flags(Group(parser, "output", "For B requests with S sequences each."))
+    for flag in tensorrt.SATISFIED_FLAGS:
+        group.switch(flag, argparse.SUPPRESS)
+    for flag in tensorrt.REFUSED_FLAGS:
+        group.add(flag, argparse.SUPPRESS, nargs="*")
 
 
 def _add_input_flags(group: Group) -> None:
@@ -51,7 +56,12 @@ def _add_tuning_flags(group: Group) -> None:
 def _add_output_flags(group: Group) -> None:
     group.add("output_csv", "B*S rows of ids: prompt, output, then end ids", type=path)
     group.add("output_npy", "the same as int32", type=path)
-    group.add("output_jsonl", "a JSON line for each request (- for stdout)", type=path)
+    group.add(
+        "output_jsonl",
+        "a JSON line for each request (- for stdout)",
+        type=_path_or_stdout,
+        metavar="FILE",
+    )
     group.add("output_log_probs_npy", "float32 [B, S, longest output]", type=path)
     group.add("output_cum_log_probs_npy", "float32 [B, S]", type=path)
     group.add(
@@ -60,6 +70,10 @@ def _add_output_flags(group: Group) -> None:
         type=path,
     )
     group.switch("output_generation_logits", "implied by --output_logits_npy")
+
+
+def _path_or_stdout(text: str) -> Path:
+    return path("-" if text == "/dev/stdout" else text)
 
 
 def _tasks(text: str) -> list[int]:
@@ -71,6 +85,8 @@ def _refuse_multimodal(_: str) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    tensorrt.check_flags(args)
+
     # Imported late, so that --help waits for neither NumPy nor the engine.
     from fastgen.cli.batch import run_batch
 

@@ -18,6 +18,7 @@ from fastgen.cli import decoding
 from fastgen.cli.files.arrays import read_prompt_tables
 from fastgen.cli.files.prompts import Entry, read_id_rows, read_prompts
 from fastgen.cli.files.text import Origin
+from fastgen.cli.tensorrt import EXAMPLE_PROMPT
 from fastgen.cli.terminal import note
 from fastgen.engine.params import SamplingParams
 from fastgen.engine.prompt import Prompt
@@ -41,7 +42,7 @@ def pad_ids(llm: LLM, args: argparse.Namespace) -> set[int]:
     """What an array of ids may be padded with."""
     if args.pad_id is not None:
         return {args.pad_id}
-    pad_id = Checkpoint.open(args.model, args.revision).config.get("pad_token_id")
+    pad_id = Checkpoint.open(llm.model_name, args.revision).config.get("pad_token_id")
     ids = [*llm.end_ids, pad_id, getattr(args, "end_id", None)]
     return {token_id for token_id in ids if isinstance(token_id, int)}
 
@@ -63,6 +64,8 @@ class Inputs:
             self._assign()
 
     def prompts(self, llm: LLM) -> list[Prompt]:
+        if not (self._args.input_text or self._args.input_file):
+            note("completing an example; give your own prompts with --input_text or --input_file")
         padding: set[int] = set()
         if self.entries[0].padded:
             padding = pad_ids(llm, self._args)
@@ -144,11 +147,9 @@ def _read_entries(args: argparse.Namespace) -> list[Entry]:
         raise ValueError("give --input_text or --input_file, not both")
     if args.input_file:
         entries = read_prompts(args.input_file)
-    elif args.input_text:
-        texts = enumerate(args.input_text)
-        entries = [Entry(Origin("--input_text", number, "text"), text) for number, text in texts]
     else:
-        raise ValueError("give a prompt with --input_text or --input_file")
+        texts = enumerate(args.input_text or [EXAMPLE_PROMPT])
+        entries = [Entry(Origin("--input_text", number, "text"), text) for number, text in texts]
     if args.pad_id is not None and not entries[0].padded:
         raise ValueError("--pad_id applies to an .npy input file only")
     for entry in entries:

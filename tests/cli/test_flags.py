@@ -77,6 +77,7 @@ def test_model_flags_reach_the_llm():
         ("--output_csv a --output_npy ./a", "the same file"),
         ("--prompt_table_path t.npy --output_npy t.npy", "the same file"),
         ("--output_jsonl - --streaming", "cannot share stdout"),
+        ("--output_jsonl /dev/stdout --streaming", "cannot share stdout"),
     ],
 )
 def test_bad_flags_are_refused_before_loading(refusal, flags, message):
@@ -96,10 +97,6 @@ def test_bad_flags_are_refused_before_loading(refusal, flags, message):
 def test_bad_lines_are_refused_before_loading(refusal, line, message):
     Path("a.jsonl").write_text(f'{{"prompt": "a"}}\n{{"prompt": "b", {line}}}')
     assert message in refusal("generate", "--input_file", "a.jsonl")
-
-
-def test_a_prompt_is_required(refusal):
-    assert "--input_text or --input_file" in refusal("generate")
 
 
 @pytest.mark.parametrize("name", ["generate", "chat", "eval"])

@@ -8,7 +8,8 @@ NATIVE_BUILD := tools/packaging/native_build.py
 INSTALL := -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find custom_ops tests tools -regex '.*\.\(h\|cc\|cu\|cuh\|xpu\)')
 
-.PHONY: bench run test build lint sanitize check-xpu test-install setup clean
+.PHONY: bench run test build lint build-sanitized sanitize check-cuda check-xpu \
+  test-install setup clean
 
 run: build
 	$(BIN)/fastgen generate --input_text "Born in north-east France, Soyer trained as a" --max_output_len 64
@@ -27,12 +28,31 @@ lint: $(VENV)/.group-lint $(VENV)/.group-test
 
 # Python is not built with the sanitizer, so its run time is preloaded, with the C++ library that it
 # needs to follow exceptions. Leaks are not reported: the interpreter frees little at exit.
-sanitize: $(SANITIZE_VENV)/.base
-	FASTGEN_NO_PADDLE=1 $(SANITIZE_VENV)/bin/python $(NATIVE_BUILD) build/sanitize -DFASTGEN_SANITIZE=ON
+SANITIZED = \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-	FASTGEN_NATIVE_DIR=$(CURDIR)/build/sanitize/native \
-	$(SANITIZE_VENV)/bin/python -m fastgen check $(CHECK_ARGS)
+	FASTGEN_NATIVE_DIR=$(CURDIR)/build/sanitize/native
+
+build-sanitized: $(SANITIZE_VENV)/.base
+	FASTGEN_NO_PADDLE=1 FASTGEN_CUDA=0 $(SANITIZE_VENV)/bin/python $(NATIVE_BUILD) build/sanitize \
+	  -DFASTGEN_SANITIZE=ON -DFASTGEN_CUDA_SIMULATOR=ON
+
+sanitize: build-sanitized
+	$(SANITIZED) $(SANITIZE_VENV)/bin/python -m fastgen check --backend cpu $(CHECK_ARGS)
+
+# Compiles the CUDA kernels, and runs them in the simulator. See docs/cuda.md. The host code of the
+# first step never runs, so it is not optimised.
+CUDA_ARCHITECTURES ?= 90-real
+check-cuda: $(VENV)/.fastgen $(VENV)/.group-test build-sanitized
+ifeq ($(shell command -v $(or $(CUDACXX),nvcc)),)
+	@echo "check-cuda: SKIPPED the nvcc build, because nvcc was not found"
+else
+	FASTGEN_CUDA=1 $(BIN)/python $(NATIVE_BUILD) build/cuda -DFASTGEN_CUDA_COMPILE_CHECK=ON \
+	  -DFASTGEN_WERROR=ON -DCMAKE_BUILD_TYPE=None "-DCMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)" \
+	  fastgen_cuda fastgen_paddle
+endif
+	$(SANITIZED) FASTGEN_CUDA_TARGET=cuda-simulator \
+	  $(BIN)/python -m pytest --capture=sys tests/simulators/cuda $(PYTEST_ARGS)
 
 # The XPU's kernels on the simulator, which reuses the build of the core. See docs/xpu.md.
 XPU_TESTS := tests/simulators/xpu

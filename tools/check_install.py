@@ -35,6 +35,7 @@ class Trial:
         """The command's output, or its errors if it is meant to fail."""
         dropped = ("PYTHONPATH", "FASTGEN_NATIVE_DIR", "FASTGEN_NO_PADDLE")
         env = {name: value for name, value in os.environ.items() if name not in dropped}
+        env["FASTGEN_CUDA"] = "0"  # the GPU Paddle here is only a label
         words = [str(word) for word in command]
         result = subprocess.run(
             words, cwd=self.folder, env=env | variables, capture_output=True, text=True

@@ -1,5 +1,6 @@
 // The Python module fastgen._native.arrays. It links no framework.
 #include "backends/cpu/thread_pool.h"
+#include "backends/cuda/sampler/workspace.h"
 #include "bindings/array_call.h"
 #include "bindings/paddle_arguments.h"
 #include "core/backend.h"
@@ -89,5 +90,8 @@ PYBIND11_MODULE(arrays, module) {
   module.def("thread_count", &cpu::thread_count);
   module.def("set_default_threads", &cpu::set_default_threads);
   module.def("limit_threads", &cpu::limit_threads);
+  module.def("sample_workspace_size", [](int64_t rows, int64_t vocab, int64_t edits) {
+    return cuda::WorkspaceLayout(vocab, edits).bytes(rows);
+  });
   module.attr("MAX_THREADS") = cpu::kMaxThreads;
 }

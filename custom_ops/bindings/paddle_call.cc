@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "bindings/paddle_cuda.h"
 #include "bindings/paddle_recording.h"
 #include "bindings/paddle_xpu.h"
 #include "core/backend.h"
@@ -37,8 +38,8 @@ Device device_of(const phi::Place& place) {
 }
 
 void* stream_of([[maybe_unused]] const paddle::Tensor& tensor) {
-#ifdef PADDLE_WITH_CUDA
-  if (tensor.is_gpu()) return tensor.stream();
+#ifdef FASTGEN_PADDLE_CUDA
+  if (tensor.is_gpu()) return cuda_stream_of(tensor);
 #endif
 #ifdef PADDLE_WITH_XPU
   if (tensor.is_xpu()) return xpu_stream_of(tensor.place());

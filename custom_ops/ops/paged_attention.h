@@ -22,6 +22,7 @@ struct PagedAttention : OpBase {
   Tensor qkv, key_cache, value_cache, out;
   View<const int32_t> block_tables;
   View<const int64_t> slots, positions;
+  View<uint8_t> workspace;  // for a device's partial results; it uses as much as there is
   float scale = 1;
   int64_t window = 0;
 
@@ -34,6 +35,7 @@ struct PagedAttention : OpBase {
     f.in("positions", positions, "N");
     f.scalar("scale", scale);
     f.scalar("window", window);
+    f.inout("workspace", workspace, "*").optional();
     f.out("out", out, "N,Queries", kFloatT);
   }
 

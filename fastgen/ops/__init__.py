@@ -16,7 +16,14 @@ from fastgen.ops._probabilities import (
     top_k_renorm_probs,
     top_p_sampling,
 )
-from fastgen.ops._sample import ProcessedLogits, SampleOutput, Status, process_logits, sample
+from fastgen.ops._sample import (
+    ProcessedLogits,
+    SampleOutput,
+    Status,
+    process_logits,
+    sample,
+    sample_workspace_size,
+)
 from fastgen.ops._slot_state import (
     ngram_match,
     recover_decode_task,
@@ -46,6 +53,7 @@ __all__ = [
     "recover_decode_task",
     "rejection_top_p_sampling",
     "sample",
+    "sample_workspace_size",
     "set_stop_value_multi_ends",
     "set_value_by_flags_and_idx",
     "step_paddle",

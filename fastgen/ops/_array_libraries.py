@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ class ArrayLibrary:
     """A library with DLPack and the array API. Subclasses adapt those that differ from it."""
 
     def __init__(self, array_type: type, module: Any) -> None:
-        self.array_type = array_type
+        self.array_type: type | tuple[type, ...] = array_type
         self.module = module
         self.kind = f"a {module.__name__} array"
 
@@ -46,6 +47,10 @@ class ArrayLibrary:
     def current_stream(self, like: Array) -> int:
         return 0
 
+    def using_stream(self, like: Array, stream: Any) -> AbstractContextManager[object]:
+        """Makes `stream` current, so that copies, seeds and scratch memory are ordered on it."""
+        return nullcontext()
+
     def fresh_seeds(self, rows: int, like: Array) -> Array:
         return self.module.asarray(_entropy(rows), device=like.device)
 
@@ -71,11 +76,23 @@ class _Torch(ArrayLibrary):
     def current_stream(self, like: Array) -> int:
         return int(self.module.cuda.current_stream(like.device).cuda_stream)
 
+    def using_stream(self, like: Array, stream: Any) -> Any:
+        if not like.is_cuda:
+            return nullcontext()
+        cuda, handle = self.module.cuda, self.stream(like, stream)
+        if handle == 0:
+            return cuda.stream(cuda.default_stream(like.device))
+        return cuda.stream(cuda.ExternalStream(handle, like.device))
+
     def fresh_seeds(self, rows: int, like: Array) -> Array:
         return self.module.randint(0, 2**63 - 1, (rows,), device=like.device)
 
 
 class _CuPy(ArrayLibrary):
+    def __init__(self, array_type: type, module: Any) -> None:
+        super().__init__(array_type, module)
+        self.array_type = (array_type, np.ndarray)  # CuPy has none for arguments in host memory
+
     def capsule(self, array: Array) -> object:
         return array.__dlpack__(stream=-1)  # -1: the op runs on the caller's stream, so no wait
 
@@ -89,6 +106,11 @@ class _CuPy(ArrayLibrary):
     def current_stream(self, like: Array) -> int:
         with like.device:
             return int(self.module.cuda.get_current_stream().ptr)
+
+    def using_stream(self, like: Array, stream: Any) -> Any:
+        cuda = self.module.cuda
+        own = isinstance(stream, cuda.Stream)
+        return stream if own else cuda.ExternalStream(self.stream(like, stream))
 
     def fresh_seeds(self, rows: int, like: Array) -> Array:
         with like.device:

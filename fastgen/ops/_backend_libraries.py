@@ -24,6 +24,13 @@ def load_paddle_backends() -> None:
         _load(name, device)
 
 
+def cuda_problem() -> str:
+    """Why the loaded CUDA kernels cannot run here; empty if they can. This starts the driver."""
+    probe = ctypes.CDLL(str(_native.DIRECTORY / "libfastgen_cuda.so")).fastgen_cuda_problem
+    probe.restype = ctypes.c_char_p
+    return str(probe().decode())
+
+
 @cache
 def _load(name: str, device: str) -> None:
     path = _native.DIRECTORY / f"libfastgen_{name.replace('-', '_')}.so"

@@ -1,5 +1,6 @@
 """Sends an op call to the binding that suits its arrays."""
 
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 from fastgen.ops._array_libraries import Array, ArrayLibrary, library_for
@@ -14,7 +15,7 @@ class Binding(Protocol):
         self, op: "Op", arguments: Arguments, out: Outputs | None, stream: Any
     ) -> list[Array]: ...
 
-    def fresh_seeds(self, like: Array) -> Array:
+    def fresh_seeds(self, like: Array, stream: Any = None) -> Array:
         """An int64 seed for each row of `like`, on its device."""
 
 
@@ -23,10 +24,14 @@ class _ArrayBinding:
         self._library = library
 
     def run(self, op: "Op", arguments: Arguments, out: Outputs | None, stream: Any) -> list[Array]:
-        return op.native.call(arguments, out, self._library, stream)
+        if stream is None:
+            return op.native.call(arguments, out, self._library, None)
+        with self._library.using_stream(arguments[op.lead], stream):
+            return op.native.call(arguments, out, self._library, stream)
 
-    def fresh_seeds(self, like: Array) -> Array:
-        return self._library.fresh_seeds(like.shape[0] if like.shape else 1, like)
+    def fresh_seeds(self, like: Array, stream: Any = None) -> Array:
+        with nullcontext() if stream is None else self._library.using_stream(like, stream):
+            return self._library.fresh_seeds(like.shape[0] if like.shape else 1, like)
 
 
 _bindings: dict[type, Binding] = {}

@@ -33,7 +33,7 @@ class PaddleBinding:
         outputs: list[Array] = paddle._C_ops._run_custom_op(*call)
         return outputs[: op.output_count] if out is None else list(out)
 
-    def fresh_seeds(self, like: Array) -> Array:
+    def fresh_seeds(self, like: Array, stream: Any = None) -> Array:
         shape = like.shape
         rows = shape[0] if shape else 1
         # Paddle's generator gives 32 bits at a time, so two draws make a seed.

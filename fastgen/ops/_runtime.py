@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastgen._resources import usable_cores
 
@@ -15,7 +15,11 @@ except ImportError as error:
         "otherwise reinstall fastgen, and run Python outside its source folder."
     ) from error
 
-from fastgen.ops._backend_libraries import load_paddle_backends, load_standalone_backends
+from fastgen.ops._backend_libraries import (
+    cuda_problem,
+    load_paddle_backends,
+    load_standalone_backends,
+)
 
 __all__ = ["Backend", "backends", "check_threads", "native", "use_backend", "use_threads"]
 
@@ -32,7 +36,11 @@ class Backend:
 def backends() -> list[Backend]:
     """The native back ends that are loaded; the CPU has one per instruction set."""
     load_paddle_backends()
-    return [Backend(**description) for description in native.backends()]
+    loaded = [Backend(**description) for description in native.backends()]
+    return [
+        replace(each, unavailable=cuda_problem()) if each.name == "cuda" and each.ops else each
+        for each in loaded
+    ]
 
 
 @contextmanager

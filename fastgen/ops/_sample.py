@@ -1,10 +1,12 @@
 """The sampler. docs/sampler.md gives its arithmetic."""
 
 from enum import IntEnum
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from fastgen.ops._array_libraries import Array
 from fastgen.ops._dispatch import Op
+from fastgen.ops._runtime import native
 
 _sample = Op("sample")
 _process_logits = Op("process_logits")
@@ -100,7 +102,7 @@ def sample(
     if seed is None:
         if settings.get("slots") is not None:
             raise ValueError("sample: seed must be given with slots, got None")
-        arguments["seed"] = binding.fresh_seeds(logits)
+        arguments["seed"] = binding.fresh_seeds(logits, stream)
     if out is not None and not isinstance(out, SampleOutput):
         raise TypeError(f"sample: out must be a SampleOutput, got {type(out).__name__}")
     tokens, status, chosen, top_ids, top_values = binding.run(_sample, arguments, out, stream)
@@ -118,3 +120,26 @@ def process_logits(
     float32, divided by the temperature, with -inf for every token that was removed.
     """
     return ProcessedLogits(*_process_logits.run({"logits": logits, **settings}, out, stream))
+
+
+def sample_workspace_size(
+    rows: int, vocab_size: int, history_width: int = 0, bias_width: int = 0
+) -> int:
+    """The bytes of `workspace` that `sample` and `process_logits` need on a GPU.
+
+    The arguments are B, V, and the widths of `history` and `bias_ids`. A workspace also serves
+    every smaller call, one at a time. It needs no initial contents and no alignment.
+    """
+    sizes = {
+        "rows": rows,
+        "vocab_size": vocab_size,
+        "history_width": history_width,
+        "bias_width": bias_width,
+    }
+    for name, size in sizes.items():
+        most = 2**24 if name == "vocab_size" else 2**31 - 1
+        if isinstance(size, bool) or not isinstance(size, Integral):
+            raise TypeError(f"sample_workspace_size: {name} must be an integer, got {size!r}")
+        if not 0 <= size <= most:
+            raise ValueError(f"sample_workspace_size: {name} must be from 0 to {most}, got {size}")
+    return native.sample_workspace_size(rows, vocab_size, int(history_width) + int(bias_width))

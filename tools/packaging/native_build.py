@@ -1,7 +1,7 @@
 """Compiles custom_ops/ with CMake and Ninja, redoing only what has changed.
 
-native_build.py                              into fastgen/_native, for this checkout
-native_build.py BUILD_FOLDER [-DOPTION=...]  into BUILD_FOLDER/native
+native_build.py                                           into fastgen/_native, for this checkout
+native_build.py BUILD_FOLDER [-DOPTION=...] [TARGET ...]  into BUILD_FOLDER/native
 """
 
 import os
@@ -18,12 +18,17 @@ from project import ROOT, paddle_build
 
 # CMake reads these only when it configures afresh.
 _BUILD_VARIABLES = (
-    *("CXX", "CXXFLAGS"),
+    *("CXX", "CXXFLAGS", "CUDACXX", "CUDAARCHS"),
     *("FASTGEN_XPU", "FASTGEN_XPU_FLAGS", "CLANG_PATH", "XRE_PATH", "XDNN_PATH", "TARGET_ARCH"),
 )
 
 
-def build(build_folder: Path, output_folder: Path, options: Sequence[str] = ()) -> None:
+def build(
+    build_folder: Path,
+    output_folder: Path,
+    options: Sequence[str] = (),
+    targets: Sequence[str] = ("all",),
+) -> None:
     cmake, paddle = _cmake(), folder_to_build_against()
     configure = [
         *(cmake, "--fresh", "-S", str(ROOT), "-B", str(build_folder), "-G", "Ninja"),
@@ -31,6 +36,7 @@ def build(build_folder: Path, output_folder: Path, options: Sequence[str] = ()) 
         f"-DPython_EXECUTABLE={sys.executable}",
         f"-DFASTGEN_PADDLE_DIR={paddle or ''}",
         f"-DFASTGEN_OUTPUT_DIR={output_folder.resolve()}",
+        f"-DFASTGEN_CUDA={_cuda_choice()}",
         *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         *options,
     ]
@@ -44,11 +50,19 @@ def build(build_folder: Path, output_folder: Path, options: Sequence[str] = ()) 
         for library in output_folder.glob("libfastgen*.so"):
             library.unlink()
         stamp.write_text(settings)
-    _run([cmake, "--build", str(build_folder)])
+    _run([cmake, "--build", str(build_folder), "--target", *targets])
 
 
 def build_in_place() -> None:
     build(ROOT / "build/in-place", ROOT / "fastgen/_native")
+
+
+def _cuda_choice() -> str:
+    setting = os.environ.get("FASTGEN_CUDA", "")
+    choices = {"": "AUTO", "0": "OFF", "1": "ON"}
+    if setting not in choices:
+        sys.exit(f"fastgen: FASTGEN_CUDA must be 0 or 1, got {setting!r}")
+    return choices[setting]
 
 
 def _cmake() -> str:
@@ -75,6 +89,8 @@ def _run(command: list[str]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        build(Path(sys.argv[1]), Path(sys.argv[1], "native"), sys.argv[2:])
+        options = [word for word in sys.argv[2:] if word.startswith("-")]
+        targets = [word for word in sys.argv[2:] if word not in options]
+        build(Path(sys.argv[1]), Path(sys.argv[1], "native"), options, targets or ["all"])
     else:
         build_in_place()

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from fastgen.testing.targets import host, paddle, xpu
+from fastgen.testing.targets import cuda, host, paddle, xpu
 from fastgen.testing.targets.base import Target
 
 # A later target replaces an earlier one of its name.
 _SOURCES = (
     host.targets,
     paddle.targets,
+    cuda.targets,
     xpu.targets,
 )
 

@@ -51,4 +51,3 @@ def why_no_device(device: str, toolkit: str) -> str:
 
 def targets() -> Iterator[Target]:
     yield PaddleTarget("cpu-paddle", "cpu", why_no_paddle(), invariant=True)
-    yield PaddleTarget("cuda", unavailable=why_no_device("gpu", "CUDA"), place="gpu:0")

@@ -1,0 +1,30 @@
+#include "backends/cuda/floats.h"
+#include "backends/cuda/kernels.h"
+
+namespace fastgen::cuda {
+namespace {
+
+// The tanh form of GELU is also x times a sigmoid, of a cubic.
+FASTGEN_DEVICE float activate(float x, bool gelu) {
+  const float argument = gelu ? 1.59576912f * x * fmaf(0.044715f * x, x, 1.0f) : x;
+  return x / (1.0f + expf(-argument));
+}
+
+__global__ void activation_kernel(const Activation __grid_constant__ op) {
+  const int64_t width = op.out.dim(1);
+  const PackPlace place(width);
+  if (place.column >= width) return;
+  const Floats x(op.x, place.row);
+  Pack pack = x.load(place.column, width);
+  const Pack gate = (x + width).load(place.column, op.gated ? width : 0, 1.0f);
+  for (int i = 0; i < kPack; ++i) pack.at[i] = activate(pack.at[i], op.gelu) * gate.at[i];
+  Floats(op.out, place.row).store(place.column, width, pack);
+}
+
+}  // namespace
+
+void run(const Activation& op, const Context& context) {
+  launch(activation_kernel, pack_per_thread(op.out.dim(0), op.out.dim(1)), context, op);
+}
+
+}  // namespace fastgen::cuda

@@ -1,0 +1,71 @@
+// Finds the distinct ids of a list, and what applies to each, in time and memory that follow the
+// list's length and not the vocabulary's.
+#pragma once
+
+#include "backends/cuda/device.h"
+#include "backends/cuda/sampler/workspace.h"
+#include "rules/penalty.h"
+
+namespace fastgen::cuda {
+
+// Shares a list among the block's threads, which call visit(id, index) for its valid ids.
+template <class Visit>
+FASTGEN_DEVICE void each_id_in(int64_t vocab, const int64_t* ids, int64_t begin, int64_t end,
+                               Visit&& visit) {
+  for (int64_t index = begin + thread(); index < end; index += threads()) {
+    if (rules::in_vocabulary(ids[index], vocab)) visit(ids[index], index);
+  }
+}
+
+// One block's. Barriers go between clear(), the additions and each().
+class EditTable {
+ public:
+  static void check_size(const char* op, long long vocab, long long listed) {
+    if (larger(vocab, listed) < 1 << 30) return;
+    fail(op, "on a GPU a row must have under 2^30 logits and listed ids, got %lld and %lld", vocab,
+         listed);
+  }
+
+  // `entries` has room for twice as many as there are distinct ids.
+  FASTGEN_DEVICE EditTable(EditEntry* entries, int64_t most_ids)
+      : entries_(entries), capacity_(2 * most_ids) {}
+
+  FASTGEN_DEVICE void clear() const {
+    for (int64_t index = thread(); index < capacity_; index += threads()) {
+      entries_[index] = {kFree, 0, INT32_MAX, -1};
+    }
+  }
+
+  FASTGEN_DEVICE void add_prompt_use(int id) const { atomicOr(&find(id).uses, 1); }
+  FASTGEN_DEVICE void add_output_use(int id) const { atomicAdd(&find(id).uses, 2); }
+  FASTGEN_DEVICE void add_bias(int id, int column) const {
+    EditEntry& entry = find(id);
+    atomicMin(&entry.first_bias, column);
+    atomicMax(&entry.last_bias, column);
+  }
+
+  template <class Visit>
+  FASTGEN_DEVICE void each(Visit&& visit) const {
+    for (int64_t index = thread(); index < capacity_; index += threads()) {
+      const EditEntry entry = entries_[index];
+      if (entry.id != kFree) visit(entry, index);
+    }
+  }
+
+ private:
+  static constexpr int kFree = -1;
+
+  FASTGEN_DEVICE EditEntry& find(int id) const {
+    int64_t index = UInt64{id * 0x9e3779b1u} * capacity_ >> 32;
+    while (true) {
+      const int owner = atomicCAS(&entries_[index].id, kFree, id);
+      if (owner == kFree || owner == id) return entries_[index];
+      if (++index == capacity_) index = 0;
+    }
+  }
+
+  EditEntry* const entries_;
+  const int64_t capacity_;
+};
+
+}  // namespace fastgen::cuda

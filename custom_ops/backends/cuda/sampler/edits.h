@@ -1,0 +1,21 @@
+#pragma once
+
+#include "backends/cuda/sampler/rows.h"
+#include "ops/sample.h"
+
+namespace fastgen::cuda {
+
+// Queues the sampler's first two steps (bias and bans, then penalties) and the scan, in the op's
+// workspace if it has one.
+Rows edit_and_scan(const char* name, const LogitsProcessing& op, const Context& context);
+
+// Returns false for a row whose slot or settings are out of range.
+FASTGEN_DEVICE bool read_settings(const LogitsProcessing& op, int64_t row,
+                                  rules::SamplerSettings& settings) {
+  const int64_t slot = op.slot_of(row);
+  if (slot < 0) return false;
+  settings = op.settings(row, slot);
+  return rules::in_range(settings);
+}
+
+}  // namespace fastgen::cuda

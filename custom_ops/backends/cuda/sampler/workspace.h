@@ -1,0 +1,54 @@
+// What the sampler's kernels hand to each other, per row. Plain C++: the array binding reports the
+// size in builds without CUDA too.
+#pragma once
+
+#include <cstdint>
+
+#include "rules/arithmetic.h"
+
+namespace fastgen::cuda {
+
+// A token and its value in one integer, which is larger for a token that ranks earlier.
+using Rank = rules::UInt64;
+
+inline constexpr int kGroup = 128;       // tokens that share a recorded maximum
+inline constexpr int kWeighTile = 4096;  // tokens that one block weighs
+
+struct EditSummary {
+  int count, max_key;
+};
+
+// A token that a bias or a penalty applies to, in an open-addressed table.
+struct EditEntry {
+  int id;
+  int uses;  // twice its count in the output, and 1 if it is in the prompt
+  int first_bias, last_bias;
+};
+
+struct TileSums {
+  rules::UInt64 raw_total, total, best_score;
+  Rank winner;
+};
+
+// Offsets in bytes.
+struct WorkspaceLayout {
+  int64_t groups, tiles;
+  int64_t raw_maxima, maxima, hidden, sums, edited, table, row_bytes;
+
+  // `edits` bounds the entries of a row's history and biases together.
+  constexpr WorkspaceLayout(int64_t vocab, int64_t edits)
+      : groups((vocab + kGroup - 1) / kGroup),
+        tiles((vocab + kWeighTile - 1) / kWeighTile),
+        raw_maxima(sizeof(EditSummary)),
+        maxima(raw_maxima + groups * sizeof(int)),
+        hidden(maxima + groups * sizeof(int)),
+        sums(hidden + groups * kGroup / 8),
+        edited(sums + tiles * sizeof(TileSums)),
+        table(edited + (edits < vocab ? edits : vocab) * sizeof(Rank)),
+        row_bytes(table + 2 * (edits < vocab ? edits : vocab) * sizeof(EditEntry)) {}
+
+  // With room to align a caller's memory.
+  constexpr int64_t bytes(int64_t rows) const { return rows * row_bytes + sizeof(Rank); }
+};
+
+}  // namespace fastgen::cuda

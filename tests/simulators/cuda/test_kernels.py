@@ -1,0 +1,137 @@
+"""The conformance suite, and calls that just cross each of the kernels' own boundaries."""
+
+import os
+
+import numpy as np
+import pytest
+
+from fastgen.ops import sample_workspace_size
+from fastgen.testing import RECORDS, run_suite
+from fastgen.testing.checks import QUICK_CASES
+from fastgen.testing.compare import BFLOAT16
+from fastgen.testing.probe import Probe, garbage
+
+HOST_ONLY = ("embedding", "linear", "ngram_match", "pack_weight", "quantize")
+DEVICE_OPS = [op for op in RECORDS if not any(word in op for word in HOST_ONLY)]
+CASES = int(os.environ.get("FASTGEN_CUDA_CASES", QUICK_CASES))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def check(target, op, /, **arguments):
+    with np.errstate(all="ignore"):
+        return Probe(RECORDS[op], target, [0]).check(arguments)
+
+
+@pytest.mark.parametrize("op", DEVICE_OPS)
+def test_conformance(target, op):
+    report = run_suite([target], [op], cases=CASES)
+    assert not report.failures, str(report)
+    assert report.passed[op, target.name] > CASES
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BFLOAT16])
+def test_a_real_vocabulary_with_every_block_size(target, rng, dtype):
+    logits = (3 * rng.standard_normal((3, 131_072 + 8))).astype(dtype)
+    history = np.concatenate([np.argsort(-logits)[:, :30], rng.integers(0, 131_072, (3, 600))], 1)
+    got = check(
+        target,
+        "sample",
+        logits=logits,
+        seed=np.arange(3),
+        top_k=np.array([50, 0, 1030]),
+        top_p=0.9,
+        history=history,
+        repetition_penalty=1.3,
+        frequency_penalty=0.2,
+        logprobs=True,
+        top_logprobs=5,
+    )
+    assert not got["status"].any()
+
+
+@pytest.mark.parametrize("op", ["sample", "process_logits"])
+@pytest.mark.parametrize("spread", [0, 0.01, 3])
+def test_cuts_around_the_groups_and_the_shared_lists(target, rng, op, spread):
+    counts = np.array([32, 33, 34, 127, 128, 129, 2047, 2048, 2049, 0])
+    logits = (spread * rng.standard_normal((len(counts), 4097))).astype(np.float32)
+    seed = {"seed": np.arange(len(counts))} if op == "sample" else {}
+    for settings in ({}, {"top_p": 0.3}, {"top_p": 0.99, "typical_p": 0.7, "eta_cutoff": 1e-3}):
+        check(target, op, logits=logits, top_k=counts, **settings, **seed)
+
+
+def test_the_best_tokens_all_in_a_few_groups(target):
+    logits = np.linspace(0, 9, 2 * 8200, dtype=np.float32).reshape(2, -1)
+    check(target, "sample", logits=logits, seed=1, top_k=np.array([16, 18]), top_logprobs=1024)
+
+
+def test_more_rows_than_multiprocessors(target, rng):
+    rows = 17 if "sim" in target.name else 300
+    logits = rng.standard_normal((rows, 8200)).astype(np.float16)
+    check(target, "sample", logits=logits, seed=np.arange(rows), top_k=50, top_p=0.9)
+
+
+@pytest.mark.parametrize("seed", range(4))  # the probe varies the alignment
+def test_a_workspace_of_the_stated_size_serves_and_a_smaller_is_refused(target, rng, seed):
+    size = sample_workspace_size(2, 300, history_width=40, bias_width=3)
+    arguments = {
+        "logits": rng.standard_normal((2, 300)).astype(np.float32),
+        "seed": 5,
+        "history": rng.permutation(300)[:80].reshape(2, 40),
+        "presence_penalty": 0.5,
+        "bias_ids": np.array([[7, 8, 9], [9, 9, 1]]),
+        "bias_values": np.ones((2, 3), np.float32),
+    }
+    probe, workspace = Probe(RECORDS["sample"], target, [seed]), garbage([size], np.dtype(np.uint8))
+    got = probe.call(arguments | {"workspace": workspace})
+    assert got["tokens"].tolist() == RECORDS["sample"].expect(arguments)["tokens"].tolist()
+    probe.check_refusal(arguments | {"workspace": workspace[1:]}, "workspace")
+
+
+def attention_call(rng, positions, size=32, group=2, block_size=16, window=0, dtype=np.float16):
+    blocks = max(positions) // block_size + 1
+    return {
+        "qkv": rng.standard_normal((len(positions), (group + 2) * size)).astype(dtype),
+        "key_cache": rng.standard_normal((blocks, 1, size, block_size)).astype(dtype),
+        "value_cache": rng.standard_normal((blocks, 1, block_size, size)).astype(dtype),
+        "block_tables": rng.permutation(blocks).astype(np.int32)[None],
+        "slots": np.zeros(len(positions), np.int64),
+        "positions": np.array(positions),
+        "scale": size**-0.5,
+        "window": window,
+    }
+
+
+@pytest.mark.parametrize(
+    ("positions", "options"),
+    [
+        ([127], {}),
+        ([128], {}),  # a second split
+        ([8200], {"size": 8}),  # as many splits as there can be
+        ([700], {"window": 200, "block_size": 7}),
+        ([300, 301], {"group": 17}),  # two blocks for a row's heads
+        (range(120, 137), {"group": 1}),  # two blocks for a prefill's rows
+        (range(28, 34), {"size": 256, "dtype": np.float32}),  # over 48 KiB of shared memory
+    ],
+)
+def test_attention_tiles_and_splits(target, rng, positions, options):
+    check(target, "paged_attention", **attention_call(rng, list(positions), **options))
+
+
+def test_a_bad_block_in_one_split_zeroes_the_row(target, rng):
+    arguments = attention_call(rng, [100, 500])
+    arguments["block_tables"][0, 20] = -1
+    out = check(target, "paged_attention", **arguments)["out"]
+    assert out[0].all()
+    assert not out[1].any()
+
+
+@pytest.mark.parametrize("size", [0, 600, 4000])
+def test_attention_splits_as_far_as_its_workspace_allows(target, rng, size):
+    arguments, record = attention_call(rng, [600]), RECORDS["paged_attention"]
+    probe = Probe(record, target, [size])
+    got = probe.call(arguments | {"workspace": garbage([size], np.dtype(np.uint8))})
+    np.testing.assert_allclose(got["out"], record.expect(arguments)["out"].value, atol=1e-3)

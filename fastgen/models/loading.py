@@ -1,5 +1,6 @@
 """Builds the model that a checkpoint describes."""
 
+from fastgen._paddle_build import require_matching_paddle
 from fastgen.layers.device import choose_bits, choose_device, choose_dtype
 from fastgen.models.checkpoint import Checkpoint
 from fastgen.models.config import Config
@@ -29,6 +30,8 @@ def load_model(
     dtype: str = "auto",
     quantization: str | None = None,
 ) -> Model:
+    # Weights are packed without Paddle's ops, so a mismatch would show only at the first step.
+    require_matching_paddle()
     family = FAMILIES[Config(checkpoint.name, checkpoint.config).choice("model_type", FAMILIES)]
     config = Config(checkpoint.name, {**family.DEFAULTS, **checkpoint.config})
     architectures = config.get("architectures")

@@ -1,5 +1,6 @@
 """The record of the Paddle that a build used, and the messages when another is installed."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from fastgen import _native, _paddle_build
+from fastgen.cli.main import main
 
 ROOT = Path(__file__).parents[2]
 REQUIRE = """
@@ -85,6 +87,14 @@ def test_a_missing_paddle_names_the_one_to_install(
     other_environment.add_paddle(flavour)
     record(other_environment.paddle)
     assert complaint().startswith("Paddle is not installed") and advice in complaint()
+
+
+def test_a_model_is_refused_before_it_loads(monkeypatch, capsys):
+    other = dataclasses.replace(_paddle_build.installed_paddle(), version="3.99.0")
+    monkeypatch.setattr(_paddle_build, "installed_paddle", lambda: other)
+    assert main(["generate", "--input_text", "a"]) == 1
+    out, err = capsys.readouterr()
+    assert out == "" and err.startswith("fastgen: error: fastgen was built for Paddle")
 
 
 def test_a_build_without_paddle_says_so(environment, record, complaint):

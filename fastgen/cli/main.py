@@ -77,6 +77,8 @@ def _flush_output() -> None:
 
 
 def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return _one_line(f"{error.filename}: {error.strerror}")
     message = _one_line(str(error))
     if isinstance(error, _EXPECTED_ERRORS):
         return message or ("out of memory" if isinstance(error, MemoryError) else repr(error))

@@ -66,6 +66,7 @@ def test_model_flags_reach_the_llm():
         ("--ngram_config [10,2,[0]] --draft_engine_dir d", "not with both"),
         ("--draft_target_model_config [4,[0],[0],False]", "needs --draft_engine_dir"),
         ("--draft_target_model_config [4,[0],[0],True]", "must be False"),
+        ("--prompt_table_path no.npy", "error: no.npy: No such file or directory"),
         ("--prompt_tasks 0", "needs --prompt_table_path"),
         ("--prompt_table_path t.npy --prompt_tasks 2", "tasks are 0 to 1"),
         ("--prompt_table_path t.npy --num_prepend_vtokens 4", "a task has 3 tokens"),

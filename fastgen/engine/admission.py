@@ -11,6 +11,7 @@ from fastgen.engine.params import SamplingParams
 from fastgen.engine.prompt import EncodedPrompt, PromptEncoder, as_prompts
 from fastgen.engine.request import Callback, Request
 from fastgen.engine.rules import Rules
+from fastgen.engine.token_ids import TokenIds
 from fastgen.text.tokenizer import Tokenizer
 
 Params = SamplingParams | Iterable[SamplingParams] | None
@@ -61,13 +62,13 @@ class Admission:
         tokenizer: Tokenizer,
         encoder: PromptEncoder,
         limits: Limits,
-        vocab_size: int,
+        token_ids: TokenIds,
         end_ids: Sequence[int],
     ) -> None:
         self._tokenizer = tokenizer
         self._encoder = encoder
         self._limits = limits
-        self._vocab_size = vocab_size
+        self._token_ids = token_ids
         self._end_ids = end_ids
         self._ids = itertools.count()
         self._prepared: weakref.WeakSet[Request] = weakref.WeakSet()
@@ -86,7 +87,7 @@ class Admission:
                 max_tokens = self._limits.max_tokens(len(prompt.ids), own)
                 _check_forced_positions(prompt, own, max_tokens)
                 if id(own) not in resolved:
-                    resolved[id(own)] = Rules(own, self._tokenizer, self._vocab_size, self._end_ids)
+                    resolved[id(own)] = Rules(own, self._tokenizer, self._token_ids, self._end_ids)
             except (TypeError, ValueError) as error:
                 if len(prompts) == 1:
                     raise

@@ -66,8 +66,3 @@ def token_ids(name: str, value: Any, limit: int = MAX_LIST_LENGTH) -> tuple[int,
     if set(map(type, ids)) == {int} and min(ids) >= 0 and max(ids) <= INT64_MAX:
         return ids
     return tuple(integer(f"each id in {name}", token_id) for token_id in ids)
-
-
-def in_vocabulary(name: str, ids: Iterable[int], vocab_size: int) -> None:
-    if (largest := max(ids, default=0)) >= vocab_size:
-        raise ValueError(f"{name} has id {largest}, outside the vocabulary of {vocab_size} tokens")

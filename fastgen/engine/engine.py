@@ -19,6 +19,7 @@ from fastgen.engine.scheduler import Scheduler
 from fastgen.engine.sizing import default_cache_bytes
 from fastgen.engine.slots import Slots
 from fastgen.engine.speculation import Drafter, ModelDrafter, NgramDrafter
+from fastgen.engine.token_ids import TokenIds
 from fastgen.engine.transfer import Transfer
 from fastgen.models.checkpoint import Checkpoint
 from fastgen.models.loading import load_model
@@ -89,7 +90,8 @@ class Engine:
         self.vocab_size = main.vocab_size
         self.hidden_size = main.hidden_size
         self.max_model_len = _context(models, max_model_len)
-        drawable = min(self.vocab_size, self.tokenizer.vocab_size)
+        token_ids = TokenIds(self.tokenizer, self.vocab_size, self.end_ids)
+        drawable = token_ids.size
         if models[-1].vocab_size < drawable:
             raise ValueError(
                 f"draft_model has {models[-1].vocab_size} tokens, fewer than the model's {drawable}"
@@ -119,10 +121,10 @@ class Engine:
         pad_id = _pad_id(checkpoint, drawable)
         self._loop: Loop | None = Loop(scheduler, executor, self._stats, pad_id)
         encoder = PromptEncoder(
-            self.tokenizer, self.vocab_size, self.hidden_size, self.max_model_len
+            self.tokenizer, token_ids, self.vocab_size, self.hidden_size, self.max_model_len
         )
         limits = Limits(self.max_model_len, max_batch_size, num_blocks, block_size)
-        self._admission = Admission(self.tokenizer, encoder, limits, drawable, self.end_ids)
+        self._admission = Admission(self.tokenizer, encoder, limits, token_ids, self.end_ids)
         self._step_lock = threading.RLock()
         self._stepping = False
 

@@ -139,7 +139,7 @@ class Executor:
             [row.lookahead for row in rows],
         )
         out = self.slots.sample(
-            logits,
+            self.transfer.ban_columns(logits, requests[0].rules.gaps),  # all have the same
             slots,
             lookahead=lookahead,
             allowed_mask=stack_masks(self.transfer, [row.mask for row in rows]),

@@ -34,7 +34,10 @@ def top_log_probs(ids: NDArray[Any], values: NDArray[Any], count: int) -> TopLog
 def usable(request: Request, logits: Logits) -> Logits:
     """A copy of a raw row, as [1, vocabulary]."""
     scores = logits[None, : request.rules.vocab_size].copy()
-    return np.nan_to_num(scores, copy=False) if request.params.remove_invalid_values else scores
+    if request.params.remove_invalid_values:
+        np.nan_to_num(scores, copy=False)
+    scores[0, request.rules.gaps] = -np.inf
+    return scores
 
 
 def rate(request: Request, logits: Logits, token: int) -> tuple[float, TopLogProbs | None]:
@@ -84,6 +87,7 @@ def process(request: Request, tokens: list[int], scores: Logits) -> Logits:
         scores = _call_processor(processor, history, scores)
     if params.remove_invalid_values:
         np.nan_to_num(scores, copy=False, neginf=-np.inf)  # bans stay
+    scores[0, request.rules.gaps] = -np.inf  # whatever a processor has made of them
     return scores
 
 

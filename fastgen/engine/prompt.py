@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgen.engine import checks
+from fastgen.engine.token_ids import TokenIds
 from fastgen.text.tokenizer import Tokenizer
 
 # No tokenizer packs so much into a token, so a longer text is refused before it is encoded.
@@ -74,11 +75,16 @@ def as_prompts(prompts: Any) -> list[Any]:
 
 class PromptEncoder:
     def __init__(
-        self, tokenizer: Tokenizer, head_size: int, hidden_size: int, max_model_len: int
+        self,
+        tokenizer: Tokenizer,
+        token_ids: TokenIds,
+        head_size: int,
+        hidden_size: int,
+        max_model_len: int,
     ) -> None:
         self._tokenizer = tokenizer
         self._head_size = head_size  # the first virtual id
-        self._vocab_size = min(head_size, tokenizer.vocab_size)
+        self._token_ids = token_ids
         self._hidden_size = hidden_size
         self._max_model_len = max_model_len
         # Requests that bring equal tables share one copy.
@@ -121,7 +127,7 @@ class PromptEncoder:
                 f"{self._max_model_len} tokens can hold"
             )
         ids = self._tokenizer.encode(text, checks.flag("add_special_tokens", add_special_tokens))
-        checks.in_vocabulary("the prompt", ids, self._vocab_size)
+        self._token_ids.check("the prompt", ids)
         return tuple(ids)
 
     def _check_ids(self, content: Any, table: Table | None) -> tuple[int, ...]:
@@ -130,11 +136,9 @@ class PromptEncoder:
         self._check_length(len(content))
         ids = checks.token_ids("the prompt", content, self._max_model_len)
         if table is None:
-            checks.in_vocabulary("the prompt", ids, self._vocab_size)
+            self._token_ids.check("the prompt", ids)
             return ids
-        checks.in_vocabulary(
-            "the prompt", (i for i in ids if i < self._head_size), self._vocab_size
-        )
+        self._token_ids.check("the prompt", (i for i in ids if i < self._head_size))
         if (largest := max(ids, default=0)) >= self._head_size + len(table.rows):
             raise ValueError(
                 f"the prompt has id {largest}, but its table has only the {len(table.rows)} "

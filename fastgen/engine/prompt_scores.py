@@ -40,6 +40,7 @@ def score_prompt(
 
 def _rate(request: Request, transfer: Transfer, logits: Tensor, targets: tuple[int, ...]) -> None:
     vocab_size, result = request.rules.vocab_size, request.result
+    logits = transfer.ban_columns(logits, request.rules.gaps)
     greedy: dict[str, Any] = {"seed": 0, "temperature": 0, "vocab_size": vocab_size}
     # With only its target allowed, a row draws that token and reports its log-probability.
     masks = transfer.upload(np.stack([mask_of([target], vocab_size) for target in targets]))

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastgen.engine import checks
 from fastgen.engine.output_format import FORMAT_SETTINGS
 from fastgen.engine.params import (
     DRAW_SETTINGS,
@@ -17,6 +16,7 @@ from fastgen.engine.params import (
     SamplingParams,
     changed,
 )
+from fastgen.engine.token_ids import TokenIds
 from fastgen.text.tokenizer import Tokenizer
 
 Mask = NDArray[np.int32]
@@ -49,11 +49,12 @@ class Rules:
     """What the requests with one `SamplingParams` have in common."""
 
     def __init__(
-        self, params: SamplingParams, tokenizer: Tokenizer, vocab_size: int, eos: Sequence[int]
+        self, params: SamplingParams, tokenizer: Tokenizer, token_ids: TokenIds, eos: Sequence[int]
     ) -> None:
-        _check_ids(params, vocab_size)
+        _check_ids(params, token_ids)
         self.params = params
-        self.vocab_size = vocab_size
+        self.vocab_size = vocab_size = token_ids.size
+        self.gaps = token_ids.gaps
         self.on_host = bool(changed(params, _HOST_SETTINGS))
         self.penalties = {name: getattr(params, name) for name in PENALTY_SETTINGS}
         self.draw = {name: getattr(params, name) for name in DRAW_SETTINGS}
@@ -65,7 +66,7 @@ class Rules:
         if params.exponential_decay_length_penalty and not self.end_ids:
             raise ValueError("exponential_decay_length_penalty needs an end id, and there is none")
 
-        phrases = [*(params.bad_words_ids or ()), *_spellings(params, tokenizer, vocab_size)]
+        phrases = [*(params.bad_words_ids or ()), *_spellings(params, tokenizer, token_ids)]
         banned = [*(params.suppress_tokens or ()), *(ids[0] for ids in phrases if len(ids) == 1)]
         bias = params.logit_bias or {}
         tables: dict[str, NDArray[Any]] = {
@@ -107,18 +108,21 @@ def hypothesis_seed(seed: int | None, hypothesis: int) -> int:
     return (seed + hypothesis * 0xD1B54A32D192ED03 + 2**63) % 2**64 - 2**63
 
 
-def _check_ids(params: SamplingParams, vocab_size: int) -> None:
+def _check_ids(params: SamplingParams, token_ids: TokenIds) -> None:
     lists: dict[str, Any] = {name: getattr(params, name) or () for name in _ID_LISTS}
     for name in ("bad_words_ids", "sequence_bias"):
         lists[name] = chain.from_iterable(getattr(params, name) or ())
     forced: Any = params.forced_decoder_ids or {}
     lists["forced_decoder_ids"] = forced.values()
-    lists["forced_bos_token_id"] = [params.forced_bos_token_id or 0]
+    if params.forced_bos_token_id is not None:
+        lists["forced_bos_token_id"] = [params.forced_bos_token_id]
     for name, ids in lists.items():
-        checks.in_vocabulary(name, ids, vocab_size)
+        token_ids.check(name, ids)
 
 
-def _spellings(params: SamplingParams, tokenizer: Tokenizer, vocab_size: int) -> list[list[int]]:
+def _spellings(
+    params: SamplingParams, tokenizer: Tokenizer, token_ids: TokenIds
+) -> list[list[int]]:
     """The ids of each bad word, with and without a space before it."""
     phrases = []
     for word in params.bad_words or ():
@@ -130,7 +134,7 @@ def _spellings(params: SamplingParams, tokenizer: Tokenizer, vocab_size: int) ->
                     f"each entry of bad_words must have 1 to {MAX_PHRASE_TOKENS} tokens, "
                     f"got {len(ids)}"
                 )
-            checks.in_vocabulary("bad_words", ids, vocab_size)
+            token_ids.check("bad_words", ids)
             phrases.append(ids)
     return phrases
 

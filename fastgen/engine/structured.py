@@ -67,7 +67,7 @@ class StructuredOutput:
 
     def mask(self, parser: llguidance.LLMatcher) -> NDArray[np.int32]:
         """End ids are allowed exactly where the text is complete."""
-        bits = bytearray(parser.compute_bitmask())
+        bits = bytearray(parser.compute_bitmask().ljust(4 * (max(self._end_ids) // 32 + 1), b"\0"))
         self._check(parser)
         complete = parser.is_accepting()
         for token in self._end_ids:

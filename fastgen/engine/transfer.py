@@ -46,6 +46,15 @@ class Transfer:
             return tensor
         return paddle.gather(tensor, *self.upload_ids(rows))
 
+    def ban_columns(self, logits: Tensor, columns: NDArray[np.int64]) -> Tensor:
+        """`logits` with -inf in those columns. The original is left as it is."""
+        if not columns.size:
+            return logits
+        banned = np.zeros(logits.shape[1], np.bool_)
+        banned[columns] = True
+        lowest = self.upload(np.array([-np.inf], np.float32)).astype(logits.dtype)
+        return paddle.where(self.upload(banned), lowest, logits)
+
     def replace_rows(self, tensor: Tensor, rows: Sequence[int], values: NDArray[Any]) -> Tensor:
         updates = self.upload(values).astype(tensor.dtype)
         return paddle.scatter(tensor, *self.upload_ids(rows), updates)

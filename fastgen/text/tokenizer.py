@@ -60,6 +60,11 @@ class Tokenizer:
         """The vocabulary's own spelling, such as `Ġthe`; empty if the id has no token."""
         return self._vocabulary.token(int(token_id))
 
+    def ids_without_token(self, limit: int) -> list[int]:
+        """Those below `limit`."""
+        start = 0 if self._vocabulary.may_have_gaps else self.vocab_size
+        return [token_id for token_id in range(start, limit) if not self.token(token_id)]
+
     def token_bytes(self, token_id: int, opens_text: bool = False) -> bytes:
         """What the token adds to a text, which may be part of a character.
 

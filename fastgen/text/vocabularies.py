@@ -12,6 +12,7 @@ class Vocabulary(Protocol):
     """An id that has no token gives an empty string and no bytes."""
 
     size: int
+    may_have_gaps: bool
     special_ids: frozenset[int]
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]: ...
@@ -60,7 +61,10 @@ class HuggingFaceVocabulary:
             self._tokenizer = tokenizer
             added = tokenizer.get_added_tokens_decoder()
 
-        self.size = self._find_size()
+        self.size: int = self._tokenizer.get_vocab_size()
+        self.may_have_gaps = None in map(self._tokenizer.id_to_token, range(self.size))
+        if self.may_have_gaps:  # only then is the vocabulary worth copying to find its largest id
+            self.size = max(self._tokenizer.get_vocab().values()) + 1
         self.special_ids = frozenset(index for index, token in added.items() if token.special)
         # Added tokens are plain text, in which a decoder would take "é" for a byte or "▁" for a
         # space. Only the runs of "▁" that SentencePiece vocabularies add do mean spaces.
@@ -111,16 +115,11 @@ class HuggingFaceVocabulary:
         plain = (index for index in range(self.size) if self.token(index).isalnum())
         return next(plain, 0)
 
-    def _find_size(self) -> int:
-        count: int = self._tokenizer.get_vocab_size()
-        if None not in map(self._tokenizer.id_to_token, range(count)):
-            return count
-        # Only a vocabulary with gaps is worth copying to find its largest id.
-        return int(max(self._tokenizer.get_vocab().values())) + 1
-
 
 class TiktokenVocabulary:
     """A tiktoken `Encoding`. It puts no special tokens around a text."""
+
+    may_have_gaps = True
 
     def __init__(self, encoding: Any) -> None:
         self._encoding = encoding

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fastgen.models.files import ModelFiles
+from fastgen.text.added_tokens import tokens_to_add
 from fastgen.text.chat import ChatTemplate, Messages
 from fastgen.text.vocabularies import HuggingFaceVocabulary, TiktokenVocabulary, Vocabulary
 
@@ -104,21 +105,27 @@ def load_tokenizer(
     files: ModelFiles | None = None
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):
         files = ModelFiles(Path(source).parent, revision)
-        vocabulary = _read_vocabulary(Path(source))
+        vocabulary = _read_vocabulary(Path(source), files)
     elif isinstance(source, str | os.PathLike | ModelFiles):
         files = source if isinstance(source, ModelFiles) else ModelFiles(source, revision)
-        vocabulary = _read_vocabulary(files.require("tokenizer.json"))
+        vocabulary = _read_vocabulary(files.require("tokenizer.json"), files)
     else:
         vocabulary = _adopt(source)
     templates = (ChatTemplate.find(each) for each in dict.fromkeys([files, model_files]) if each)
     return Tokenizer(vocabulary, next(filter(None, templates), None))
 
 
-def _read_vocabulary(path: Path) -> Vocabulary:
+def _read_vocabulary(path: Path, files: ModelFiles) -> Vocabulary:
     import tokenizers
 
     try:
-        return HuggingFaceVocabulary(tokenizers.Tokenizer.from_file(str(path)))
+        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        vocabulary = HuggingFaceVocabulary(tokenizer)
+        config = files.find("tokenizer_config.json")
+        if config and (tokens := tokens_to_add(config, vocabulary.added_tokens)):
+            tokenizer.add_tokens(tokens)
+            vocabulary = HuggingFaceVocabulary(tokenizer)
+        return vocabulary
     except Exception as error:  # The library raises the base class.
         raise ValueError(f"cannot read the tokenizer in {path}: {error}") from error
 

@@ -61,6 +61,7 @@ class HuggingFaceVocabulary:
             self._tokenizer = tokenizer
             added = tokenizer.get_added_tokens_decoder()
 
+        self.added_tokens = list(added.values())
         self.size: int = self._tokenizer.get_vocab_size()
         self.may_have_gaps = None in map(self._tokenizer.id_to_token, range(self.size))
         if self.may_have_gaps:  # only then is the vocabulary worth copying to find its largest id

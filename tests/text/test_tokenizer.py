@@ -1,5 +1,7 @@
 import json
+import os
 import random
+import shutil
 import subprocess
 import sys
 
@@ -136,3 +138,33 @@ def test_loading_imports_nothing_heavy(sentencepiece_folder):
         "load_tokenizer(sys.argv[1]); assert not {'jinja2', 'paddle'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, sentencepiece_folder], check=True)
+
+
+def with_config(tiny_llama, folder, config):
+    shutil.copy(os.path.join(tiny_llama, "tokenizer.json"), folder)
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return load_tokenizer(folder)
+
+
+def test_tokens_that_only_the_config_lists_are_added_as_transformers_does(tiny_llama, tmp_path):
+    config = {
+        "added_tokens_decoder": {
+            "289": {"content": "<think>", "special": False, "normalized": False},
+            "288": {"content": "<|tool|>", "special": True, "rstrip": True},
+            "1": {"content": "<|im_start|>", "special": True, "lstrip": True},
+        },
+        "additional_special_tokens": ["<extra>"],
+        "bos_token": "<|im_start|>",
+        "pad_token": "er",
+    }
+    tokenizer = with_config(tiny_llama, tmp_path, config)
+    ids = tokenizer.encode("a<|tool|>  b<think><extra>here <|im_start|>")
+    assert ids == [67, 288, 68, 289, 290, 74, 262, 71, 1]
+    assert tokenizer.decode(ids) == "a<|tool|>b<think><extra>here<|im_start|>"
+    assert tokenizer.decode(ids, skip_special_tokens=True) == "ab<think>he"
+
+
+@pytest.mark.parametrize("entries", [{"x": {"content": "a"}}, {"5": {}}, {"5": "a"}, [1]])
+def test_a_malformed_added_token_names_its_file(tiny_llama, tmp_path, entries):
+    with pytest.raises(ValueError, match=r"tokenizer_config\.json has a malformed token"):
+        with_config(tiny_llama, tmp_path, {"added_tokens_decoder": entries})

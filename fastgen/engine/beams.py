@@ -112,11 +112,11 @@ class BeamSearch:
         return row
 
     def _finish(self, sequence: Sequence, token: int) -> Finish:
-        if self._length > self._params.min_tokens:
-            if token in self._request.rules.end_ids:
-                return Finish.END_ID
-            if self._tail and self._completes_stop_string(sequence, token):
-                return Finish.STOP_SEQUENCE
+        if token in self._request.rules.end_ids:
+            return Finish.END_ID
+        can_stop = self._tail and self._length > self._params.min_tokens
+        if can_stop and self._completes_stop_string(sequence, token):
+            return Finish.STOP_SEQUENCE
         return Finish.LENGTH if self._length == self._request.max_tokens else Finish.RUNNING
 
     def _completes_stop_string(self, sequence: Sequence, token: int) -> bool:

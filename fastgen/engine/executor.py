@@ -175,8 +175,10 @@ class Executor:
                 outcomes[row.chunk].logits = row.logits
                 continue
             with isolated(outcomes[row.chunk]):
+                # Only a constraint's mask outranks forced tokens and processors.
+                mask = row.mask if request.matchers else None
                 token = host_sampling.draw(
-                    request, sequence.tokens, sequence.seed, row.logits, row.mask
+                    request, sequence.tokens, sequence.seed, row.logits, mask
                 )
                 log_prob, top = host_sampling.rate(request, row.logits, token)
                 logits = row.logits if request.params.return_logits else None
@@ -187,6 +189,8 @@ class Executor:
             )
             finishes = self.transfer.download(self.slots.advance(tokens, slots))[:, 1].tolist()
             for (chunk, draw), finish in zip(drawn, finishes, strict=True):
+                if draw.token in chunk.group.request.rules.end_ids:  # forced before min_tokens too
+                    finish = Finish.END_ID
                 outcomes[chunk].draws.append(draw._replace(finish=finish))
 
 

@@ -97,6 +97,22 @@ def test_tokens_are_forced_at_their_positions(tiny):
     assert (ids[0], ids[8 - len(PROMPT)], ids[-1]) == (5, 6, 7)
 
 
+@pytest.mark.parametrize("beams", [1, 2])
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [
+        ({"forced_eos_token_id": 2, **FEW}, 4),
+        ({"forced_eos_token_id": 2, "min_tokens": 4}, 4),
+        ({"forced_decoder_ids": {len(PROMPT) + 1: 2}, "min_tokens": 4}, 2),
+    ],
+)
+def test_a_forced_end_token_ends_whatever_bans_it(tiny, beams, settings, length):
+    (result,) = tiny.generate([PROMPT], SamplingParams(max_tokens=4, num_beams=beams, **settings))
+    (ids,) = result.sequences_ids
+    assert (len(ids), ids[-1], result.finish_reasons) == (length, 2, ["stop"])
+    assert result.text == tiny.tokenizer.decode(ids[:-1])
+
+
 def test_a_processor_sees_each_history_once(tiny):
     seen = []
 

@@ -113,7 +113,11 @@ class LLM:
         requests = self._prepare(prompts, params, callback=callback, waits=not asynchronous)
         listeners = [_Pending() for _ in requests]
         handles = [
-            AsyncGenerationResult(listener.future, partial(self._engine.abort, request.id))
+            AsyncGenerationResult(
+                listener.future,
+                partial(self._engine.abort, request.id),
+                self._driver.before_waiting,
+            )
             for listener, request in zip(listeners, requests, strict=True)
         ]
         try:
@@ -193,6 +197,6 @@ class LLM:
     ) -> list[Request]:
         if self._driver.refusal:
             raise RuntimeError(self._driver.refusal)
-        if waits and self._driver.on_own_thread:
-            raise RuntimeError("a callback cannot wait for the LLM that is calling it")
+        if waits:
+            self._driver.before_waiting()
         return self._engine.prepare(prompts, params, **options)

@@ -1,5 +1,6 @@
 """Checks requests against the model and the engine's limits, before any work is done."""
 
+import inspect
 import itertools
 import weakref
 from collections.abc import Iterable, Sequence
@@ -78,6 +79,8 @@ class Admission:
     ) -> list[Request]:
         if callback is not None and not callable(callback):
             raise checks.wrong_type("callback", "a function", callback)
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("callback cannot be async; use async_generate_tokens instead")
         prompts = as_prompts(prompts)
         resolved: dict[int, Rules] = {}
         requests = []

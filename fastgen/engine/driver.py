@@ -33,6 +33,10 @@ class Driver:
     def on_own_thread(self) -> bool:
         return threading.current_thread() is self._thread
 
+    def before_waiting(self) -> None:
+        if self.on_own_thread:
+            raise RuntimeError("a callback cannot wait for the LLM that is calling it")
+
     def submit(self, requests: list[Request], listeners: Iterable[Listener]) -> None:
         with self._lock:
             if self.refusal:

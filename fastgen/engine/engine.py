@@ -255,7 +255,7 @@ def _context(models: list[Model], max_model_len: int | None) -> int:
         if length > model.max_positions:
             raise ValueError(
                 f"max_model_len must be at most the {name}'s context of {model.max_positions}, "
-                f"got {length}"
+                f"got {length}" + ("" if max_model_len else " (the default, from the model)")
             )
     return length
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -46,7 +47,10 @@ class Hypothesis:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    message = ""
+    with suppress(Exception):  # a user's exception may fail even at this
+        message = str(error)
+    return type(error).__name__ + (f": {message}" if message else "")
 
 
 def is_interrupt(error: BaseException) -> bool:

@@ -45,8 +45,32 @@ def _describe(record: Any) -> str:
     return f"{type(record).__name__}({', '.join(shown)})"
 
 
-@dataclass(repr=False, slots=True)
-class GenerationResult:
+def _equal(first: Any, second: Any) -> bool:
+    """`==`, which NumPy's arrays would not answer with one value."""
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.array_equal(first, second)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_equal, first, second))
+    return bool(first == second)
+
+
+class _Record:
+    """A dataclass that may hold arrays and long lists."""
+
+    __slots__ = ()
+
+    def __eq__(self: Any, other: Any) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        names = (entry.name for entry in fields(self) if entry.compare)
+        return all(_equal(getattr(self, name), getattr(other, name)) for name in names)
+
+    def __repr__(self) -> str:
+        return _describe(self)
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class GenerationResult(_Record):
     """One request's outcome. Up to `logits`, each field has an entry per hypothesis.
 
     Hypotheses hold generated tokens only, the end token included; `texts` leave it out. A score is
@@ -74,12 +98,9 @@ class GenerationResult:
         """The first hypothesis."""
         return self.texts[0]
 
-    def __repr__(self) -> str:
-        return _describe(self)
 
-
-@dataclass(repr=False, slots=True)
-class GenerationStepResult:
+@dataclass(eq=False, repr=False, slots=True)
+class GenerationStepResult(_Record):
     """One token of one hypothesis.
 
     Every hypothesis ends with one step whose `is_last` is set. If it ends without a new token (it
@@ -100,12 +121,9 @@ class GenerationStepResult:
     finish_reason: FinishReason | None = None
     result: GenerationResult | None = field(default=None, repr=False)  # on a request's last step
 
-    def __repr__(self) -> str:
-        return _describe(self)
 
-
-@dataclass(repr=False, slots=True)
-class ScoringResult:
+@dataclass(eq=False, repr=False, slots=True)
+class ScoringResult(_Record):
     """A prompt's tokens from the second on, each with its log-probability."""
 
     tokens: list[str]
@@ -113,24 +131,27 @@ class ScoringResult:
     log_probs: list[float]
     error: str | None = None
 
-    def __repr__(self) -> str:
-        return _describe(self)
-
 
 class AsyncGenerationResult:
     """A request that may still be running. It can be awaited."""
 
     def __init__(
-        self, future: futures.Future[GenerationResult], cancel: Callable[[], None]
+        self,
+        future: futures.Future[GenerationResult],
+        cancel: Callable[[], None],
+        before_waiting: Callable[[], None],
     ) -> None:
         self._future = future
         self._cancel = cancel
+        self._before_waiting = before_waiting
 
     def done(self) -> bool:
         return self._future.done()
 
     def result(self, timeout: float | None = None) -> GenerationResult:
         """Wait for the request to end. Raises TimeoutError after `timeout` seconds."""
+        if not self.done():
+            self._before_waiting()
         try:
             return self._future.result(timeout)
         except futures.TimeoutError:  # not yet the built-in class in Python 3.10
@@ -141,6 +162,8 @@ class AsyncGenerationResult:
         self._cancel()
 
     def __await__(self) -> Generator[Any, None, GenerationResult]:
+        if not self.done():
+            self._before_waiting()
         try:
             return (yield from asyncio.wrap_future(self._future).__await__())
         except asyncio.CancelledError:

@@ -80,6 +80,8 @@ class TokenStream:
         mailbox = self._mailbox
         try:
             with mailbox.changed:
+                if not mailbox.has_news():
+                    self._driver.before_waiting()
                 mailbox.changed.wait_for(mailbox.has_news)
                 step = mailbox.take()
         except KeyboardInterrupt:
@@ -100,6 +102,7 @@ class TokenStream:
                     if (step := mailbox.take()) is None:
                         raise StopAsyncIteration
                     return step
+                self._driver.before_waiting()
                 sleeper = asyncio.get_running_loop().create_future()
                 mailbox.sleepers.add(sleeper)
             try:
@@ -125,6 +128,12 @@ class TokenStream:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> "TokenStream":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
 
     def __del__(self) -> None:
         self._cancel()

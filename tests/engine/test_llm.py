@@ -174,6 +174,68 @@ def test_a_callback_that_waits_for_its_llm_fails_instead_of_hanging(tiny):
         assert "a callback cannot" in tiny.generate([[5]], PARAMS, callback=callback)[0].error
 
 
+@pytest.mark.parametrize("wait", ["result", "await", "next", "anext"])
+def test_a_callback_cannot_wait_for_a_request_that_was_already_running(tiny, gate, wait):
+    tiny.generate([[5]], gate.params, asynchronous=True)
+    assert gate.reached.wait(60)
+    (handle,) = tiny.generate([[6]], PARAMS, asynchronous=True)
+    stream = tiny.generate_tokens([[6]], PARAMS)
+
+    async def awaiting(awaitable):
+        await asyncio.wait_for(awaitable, 5)
+
+    callback = {
+        "result": lambda _: handle.result(5),
+        "await": lambda _: asyncio.run(awaiting(handle)),
+        "next": lambda _: next(stream),
+        "anext": lambda _: asyncio.run(awaiting(anext(stream))),
+    }[wait]
+    (waiter,) = tiny.generate([[7]], PARAMS, callback=callback, asynchronous=True)
+    gate.opened.set()
+    assert "a callback cannot wait" in waiter.result(60).error
+    assert handle.result().sequences_ids == [[step.token_id for step in stream]]
+    tiny.close()
+
+
+def test_an_async_callback_is_refused(tiny):
+    with pytest.raises(TypeError, match="callback cannot be async"):
+        tiny.generate([[5]], PARAMS, callback=asyncio.sleep)
+
+
+def test_an_exception_that_cannot_be_printed_ends_its_request_alone(tiny):
+    class Unprintable(Exception):
+        def __str__(self):
+            return self.missing
+
+    def callback(step):
+        if step.batch_id == 0:
+            raise Unprintable
+
+    failed, *others = tiny.generate(PROMPTS, PARAMS, callback=callback)
+    assert failed.error == "the callback raised Unprintable"
+    assert others == tiny.generate(PROMPTS[1:], PARAMS)
+
+
+def test_leaving_an_async_with_block_cancels(tiny, gate):
+    async def read_one():
+        async with tiny.async_generate_tokens([[5]], gate.params) as stream:
+            await anext(stream)
+        return tiny.stats()
+
+    stats = asyncio.run(read_one())
+    assert stats.used_blocks == 0 and stats.generated_tokens <= 2
+
+
+def test_results_with_logits_can_be_compared(tiny):
+    params = replace(PARAMS, return_logits=True, return_prompt_logits=True)
+    first, second = tiny.generate([PROMPTS[0]] * 2, params)
+    assert first == second != None  # noqa: E711
+    assert first != replace(second, logits=[second.logits[0] + 1])
+    assert first != replace(second, prompt_logits=None)
+    step = next(tiny.generate_tokens([PROMPTS[0]], replace(params, max_tokens=1)))
+    assert step == replace(step, logits=step.logits.copy()) != replace(step, logits=-step.logits)
+
+
 def test_threads_may_call_at_once(tiny):
     jobs = [([PROMPTS[seed % 3]], replace(PARAMS, seed=seed, logprobs=0)) for seed in range(48)]
     with ThreadPoolExecutor(8) as pool:

@@ -104,8 +104,8 @@ def checks(rehearsal: bool, path: str) -> list[Stage]:
     return [
         Stage("pytorch", KERNEL_TESTS, on_torch | cases),
         Stage("cupy", KERNEL_TESTS, {"FASTGEN_CUDA_TARGET": "cuda-cupy"}, no_cupy),
-        Stage("streams", [sys.executable, "tools/cuda/streams.py"], skip=no_gpu),
-        Stage("cpu", on_cpu + ["--cases", "1"] * rehearsal, shown=True),
+        Stage("streams", [sys.executable, "tools/cuda/streams.py"] + ["--rehearse"] * rehearsal),
+        Stage("cpu", on_cpu + ["--cases", "1"] * rehearsal),
         *(
             Stage(
                 tool, [sanitizer, "--tool", tool, *options, *KERNEL_TESTS], sanitized, no_sanitizer

@@ -1,8 +1,11 @@
 """Checks on a GPU that a decode step keeps to its stream, and can be replayed as a CUDA graph."""
 
+import argparse
+
 import torch
 
 from fastgen import ops
+from fastgen.ops._runtime import use_backend
 
 ROWS, VOCAB, STEPS = 8, 32_000, 12
 
@@ -62,8 +65,17 @@ def replayed() -> torch.Tensor:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true", help="use the simulator, not a GPU")
+    if parser.parse_args().rehearse:
+        with use_backend("cuda-simulator"):
+            results = {"simulator, without a stream or a graph": stepped("cpu")}
+    else:
+        results = {"stream": stepped("cuda", torch.cuda.Stream()), "graph": replayed()}
     expected = stepped("cpu")
-    for name, got in (("stream", stepped("cuda", torch.cuda.Stream())), ("graph", replayed())):
+    if not expected.any():
+        raise SystemExit("the CPU's steps appended nothing")
+    for name, got in results.items():
         if not torch.equal(got, expected):
             raise SystemExit(f"{name}: expected the CPU's tokens\n{expected}\ngot\n{got}")
         print(f"{name}: {STEPS} steps give the CPU's tokens")

@@ -81,7 +81,7 @@ def process(request: Request, tokens: list[int], scores: Logits) -> Logits:
             scores[0, list(forced)] = 0
         if params.exponential_decay_length_penalty:
             _favour_ending(request, position, *params.exponential_decay_length_penalty, scores[0])
-    if position == 0:
+    if position == (0 if params.forced_bos_token_id is None else 1):
         scores[0, list(params.begin_suppress_tokens or ())] = -np.inf
     for processor in params.logits_processors or ():
         scores = _call_processor(processor, history, scores)
@@ -93,7 +93,8 @@ def process(request: Request, tokens: list[int], scores: Logits) -> Logits:
 
 def _add_sequence_bias(biases: Any, tokens: list[int], row: Logits) -> None:
     for ids, bias in (biases or {}).items():
-        if len(ids) <= len(tokens) and tuple(tokens[len(tokens) - len(ids) + 1 :]) == ids[:-1]:
+        start = len(tokens) - len(ids) + 1
+        if start >= 0 and tuple(tokens[start:]) == ids[:-1]:
             row[ids[-1]] += np.float32(bias)
 
 

@@ -113,6 +113,17 @@ def test_a_forced_end_token_ends_whatever_bans_it(tiny, beams, settings, length)
     assert result.text == tiny.tokenizer.decode(ids[:-1])
 
 
+def test_begin_suppression_follows_a_forced_first_token(tiny):
+    settings = {"forced_bos_token_id": 11, "begin_suppress_tokens": [89]}
+    (result,) = tiny.generate([52], SamplingParams(temperature=0, max_tokens=4, **settings))
+    assert result.sequences_ids == [[11, 216, 124, 42]]  # from transformers 5.27
+
+
+def test_a_sequence_bias_may_match_the_whole_prompt(tiny):
+    bias = {(*PROMPT, 7): 50.0, (5, *PROMPT, 8): 99.0}
+    assert ids_for(tiny, max_tokens=1, sequence_bias=bias) == [7]
+
+
 def test_a_processor_sees_each_history_once(tiny):
     seen = []
 

@@ -88,11 +88,13 @@ def _rows(
     with ExitStack() as stack:
         engines = dict.fromkeys([OURS, *(peer for *_, peers in plan for peer in peers)])
         workers = {e: stack.enter_context(start_model(setup, e, folder, weights)) for e in engines}
+        for worker in workers.values():
+            worker.call("decode", sequences=1, context=4, seed=0)  # pages the weights in
         size = workers[OURS].call("weight_bytes")
         for label, method, workload, target, peers in plan:
             label = f"{name} {weights}, {label}"
             turns = {e: partial(_turn, workers[e], method, workload) for e in (OURS, *peers)}
-            row = Row(label, interleave(label, turns, setup.rounds), True, peers, target)
+            row = Row(label, interleave(label, turns, setup.rounds, False), True, peers, target)
             row.notes["Of the limit"] = _share_of_limit(
                 folder, size, workload, row.median(OURS), limits
             )

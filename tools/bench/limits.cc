@@ -22,7 +22,7 @@ constexpr int kVectorBytes = 16;
 typedef float Vector __attribute__((vector_size(kVectorBytes)));
 
 constexpr size_t kBytesPerThread = size_t{256} << 20;
-constexpr int kStreams = 4, kChains = 12, kSteps = 10'000'000;
+constexpr int kChains = 12, kSteps = 10'000'000;
 volatile float sink;
 
 template <class Work>
@@ -39,13 +39,15 @@ double best_seconds(int threads, Work work) {
   return best;
 }
 
-// Several streams at once keep more reads in flight than one does.
+// Some CPUs read fastest in one stream, and some in several.
+template <int kStreams>
 void read_all(const Vector* memory) {
   constexpr size_t kLength = kBytesPerThread / sizeof(Vector) / kStreams;
   Vector sums[kStreams] = {};
   for (size_t index = 0; index < kLength; ++index) {
 #pragma GCC unroll 4
-    for (int stream = 0; stream < kStreams; ++stream) sums[stream] += memory[stream * kLength + index];
+    for (int stream = 0; stream < kStreams; ++stream)
+      sums[stream] += memory[stream * kLength + index];
   }
   for (const Vector sum : sums) sink = sum[0] + sum[kVectorBytes / 4 - 1];
 }
@@ -69,8 +71,11 @@ int main(int, char** arguments) {
   auto* const memory = static_cast<Vector*>(std::aligned_alloc(2 << 20, bytes));
   madvise(memory, bytes, MADV_HUGEPAGE);
   std::memset(static_cast<void*>(memory), 0, bytes);
-  const double reading = best_seconds(
-      threads, [&](int thread) { read_all(memory + thread * kBytesPerThread / sizeof(Vector)); });
+  const auto seconds_for = [&](void (*read)(const Vector*)) {
+    return best_seconds(
+        threads, [&](int thread) { read(memory + thread * kBytesPerThread / sizeof(Vector)); });
+  };
+  const double reading = std::min(seconds_for(read_all<1>), seconds_for(read_all<4>));
   const double operations = 2.0 * threads * kSteps * kChains * (kVectorBytes / 4);
   std::printf("%.1f %.1f\n", bytes / reading / 1e9,
               operations / best_seconds(threads, multiply_add) / 1e9);

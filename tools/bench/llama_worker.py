@@ -2,6 +2,7 @@
 
 import ctypes
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +30,12 @@ class Model:
         self._threads = threads
         self._batch = llama.llama_batch_init(_MAX_BATCH, 0, 1)
         self._contexts: dict[tuple[int, int], Any] = {}
+        self._flash: dict[object, int] = {}
         self._cached: dict[tuple[int, int], list[list[int]]] = {}
 
     def decode(self, sequences: int, context: int, seed: int) -> float:
-        """The better of its two attention kernels."""
         prompts = workloads.prompts(sequences, context, seed)
-        return max(self._decode(prompts, flash) for flash in (0, 1))
+        return self._best((sequences, context), lambda flash: self._decode(prompts, flash))
 
     def prefill(self, seed: int) -> float:
         def timed(flash: int) -> float:
@@ -43,7 +44,7 @@ class Model:
             return workloads.PREFILL_TOKENS / (time.perf_counter() - start)
 
         prompts = workloads.prompts(1, workloads.PREFILL_TOKENS, seed)
-        return max(timed(0), timed(1))
+        return self._best("prefill", timed)
 
     def save_logits(self, ids: list[int], path: str) -> None:
         context = self._context(1, 0)
@@ -53,6 +54,13 @@ class Model:
 
     def weight_bytes(self) -> int:
         return int(llama.llama_model_size(self._model))
+
+    def _best(self, workload: object, speed: Callable[[int], float]) -> float:
+        """A workload's first round tries both attention kernels, and later ones keep the faster."""
+        if workload in self._flash:
+            return speed(self._flash[workload])
+        fastest, self._flash[workload] = max((speed(flash), flash) for flash in (0, 1))
+        return fastest
 
     def _decode(self, prompts: list[list[int]], flash: int) -> float:
         tokens, context = self._start(prompts, flash), self._context(len(prompts), flash)

@@ -30,7 +30,7 @@ class Pool {
     task_ = task;
     body_ = body;
     unfinished_.store(count, std::memory_order_relaxed);
-    ticket_.store({0, uint16_t(count), uint16_t(threads), 0});
+    ticket_.store({0, uint16_t(count), uint16_t(threads), uint16_t(count)});
     if (sleepers_.load() > 0) {
       const std::lock_guard<std::mutex> lock(mutex_);
       wake_.notify_all();
@@ -42,10 +42,10 @@ class Pool {
   }
 
  private:
-  // One word, so that a claim cannot mix two jobs. Threads take tasks from both ends: with two,
-  // each then streams through memory that it read before or that lies next to it.
+  // One word, so that a claim cannot mix two jobs. Threads claim places from both ends, and the
+  // second half is reversed: so two threads each run forwards through a half, as prefetchers want.
   struct alignas(8) Ticket {
-    uint16_t begin, end, threads, unused;
+    uint16_t begin, end, threads, count;
     bool is_open_to(int thread) const { return begin < end && thread < threads; }
   };
 
@@ -64,8 +64,10 @@ class Pool {
     Ticket ticket = ticket_.load();
     while (ticket.is_open_to(thread)) {
       Ticket rest = ticket;
-      const int index = thread % 2 ? --rest.end : rest.begin++;
+      const int place = thread % 2 ? --rest.end : rest.begin++;
       if (!ticket_.compare_exchange_weak(ticket, rest)) continue;
+      const int half = (ticket.count + 1) / 2;
+      const int index = place < half ? place : ticket.count - 1 - (place - half);
       try {
         task_(body_, index);
       } catch (...) {

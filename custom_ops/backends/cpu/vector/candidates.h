@@ -169,10 +169,9 @@ class Candidates {
   static constexpr int64_t capacity(int64_t vocab) { return round_up(vocab, RowLogits::kBlock); }
 
   void take_around_top(const RowLogits& row, int64_t k, float least) {
-    // k blocks reach the k-th largest block maximum, so no lower value is in the top k. A bound
-    // within 0.1% of it takes fewer passes to find, and admits hardly more.
+    // k blocks reach the k-th largest block maximum, so no lower value is in the top k.
     const Ranking maxima{row.maxima(), nullptr, round_up(row.blocks(), kLanes)};
-    const float bound = k <= row.blocks() ? maxima.key_reaching(k, 1 << 13) : least;
+    const float bound = k <= row.blocks() ? maxima.key_reaching(k, Ranking::kLooseSlack) : least;
     take_at_least(row, bound > least ? bound : least);
   }
 

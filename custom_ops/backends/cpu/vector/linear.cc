@@ -38,13 +38,13 @@ FASTGEN_INLINE Pair in_column_order(Pair sums, const BFloat16*) {
 
 template <int kRows, int kPairs, class W>
 __attribute__((noinline)) void multiply_tile(const Linear& op, int64_t row, int64_t column,
-                                             int64_t prefetch_bytes) {
-  const int64_t depth = op.x.dim(1);
+                                             Prefetcher ahead) {
+  const int64_t depth = op.x.dim(1), offset = column % kPanel;
   const float* const x = op.x.row(row);
-  const W* weights = op.weight.row_as<W>(column / kPanel) + (depth ? column % kPanel : 0);
+  const W* weights = op.weight.row_as<W>(column / kPanel) + (depth ? offset : 0);
   Pair sums[kRows][kPairs] = {};
   for (int64_t k = 0; k < depth; ++k, weights += kPanel) {
-    prefetch<sizeof(W) * kPairs * kPairColumns>(weights, prefetch_bytes);
+    ahead.fetch<sizeof(W) * kPairs * kPairColumns>((k * kPanel + offset) * sizeof(W));
 #pragma GCC unroll 4
     for (int pair = 0; pair < kPairs; ++pair) {
       const Pair columns = load_columns(weights + pair * kPairColumns);
@@ -71,7 +71,7 @@ __attribute__((noinline)) void multiply_tile(const Linear& op, int64_t row, int6
 
 void run(const Linear& op) {
   with_float_type(op.weight.dtype, [&](auto type) {
-    for_each_tile<kTileRows>(op, [&](auto rows, int64_t row, int64_t panel, int64_t ahead) {
+    for_each_tile<kTileRows>(op, [&](auto rows, int64_t row, int64_t panel, Prefetcher ahead) {
       // Few rows leave registers for a wider tile, whose extra chains hide the latency.
       constexpr int kRows = decltype(rows)::kValue;
       constexpr int kPairs = smaller(kPanel / kPairColumns, kRows == 1 ? 4 : kRows == 2 ? 2 : 1);

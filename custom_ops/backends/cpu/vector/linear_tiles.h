@@ -21,14 +21,20 @@ FASTGEN_INLINE void with_constant(int64_t count, const Body& body) {
   body(Constant<kMost>{});
 }
 
-// Asks for the kBytes that lie `ahead` bytes past `weights`, which may be outside the array.
-template <int kBytes>
-FASTGEN_INLINE void prefetch(const void* weights, int64_t ahead) {
-  const uintptr_t start = reinterpret_cast<uintptr_t>(weights) + ahead;
-  for (int line = 0; line < kBytes; line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(start + line), 0, 2);
+// What one pass over a panel fetches for later, in step with its own reads.
+struct Prefetcher {
+  uintptr_t start;  // an integer, since it may lie outside the array
+  int slowdown;     // log2 of the number of passes that share the fetching
+
+  // Called for each kBytes that the pass reads, `offset` bytes into its panel.
+  template <int kBytes>
+  FASTGEN_INLINE void fetch(int64_t offset) const {
+    for (int line = 0; line < kBytes; line += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(start + ((offset + line) >> slowdown)), 0,
+                         2);
+    }
   }
-}
+};
 
 inline void write_outputs(const Linear& op, int64_t row, int64_t column, F32 sum) {
   const int64_t left = op.features - column;
@@ -39,7 +45,7 @@ inline void write_outputs(const Linear& op, int64_t row, int64_t column, F32 sum
   store_up_to(&op.out[offset], sum, left);
 }
 
-// Calls tile(Constant<rows>, first row, panel, bytes to prefetch ahead), from several threads.
+// Calls tile(Constant<rows>, first row, panel, Prefetcher), from several threads.
 template <int kTileRows, class Tile>
 FASTGEN_INLINE void for_each_tile(const Linear& op, const Tile& tile) {
   constexpr int64_t kBlockRows = 96;      // their inputs stay in L2 while the panels pass
@@ -51,12 +57,17 @@ FASTGEN_INLINE void for_each_tile(const Linear& op, const Tile& tile) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t first = item / panels * kBlockRows, count = smaller(kBlockRows, rows - first);
       const int64_t tiles = divide_up(count, kTileRows);
-      // With several passes over a panel, there is time to fetch the whole of the next one.
-      const int64_t ahead = tiles > 1 ? panel_bytes : kStreamAhead;
+      // Several passes over a panel each fetch a part of the next, so that memory is never idle.
+      const uintptr_t ahead = reinterpret_cast<uintptr_t>(op.weight.data) +
+                              item % panels * panel_bytes +
+                              (tiles > 1 ? panel_bytes : kStreamAhead);
+      const int slowdown = 63 - __builtin_clzll(tiles);
       for (int64_t index = 0; index < tiles; ++index) {
+        const Prefetcher prefetcher{ahead + (index % (1 << slowdown) * panel_bytes >> slowdown),
+                                    slowdown};
         const int64_t start = count * index / tiles, stop = count * (index + 1) / tiles;
         with_constant<kTileRows>(stop - start, [&](auto tile_rows) {
-          tile(tile_rows, first + start, item % panels, ahead);
+          tile(tile_rows, first + start, item % panels, prefetcher);
         });
       }
     }

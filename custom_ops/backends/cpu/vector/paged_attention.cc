@@ -142,6 +142,20 @@ class HeadAttention {
     return spare;
   }
 
+  // Blocks lie anywhere, so the hardware cannot foresee them. This is where the keys of position
+  // `key` start or, past the last key, the first values.
+  const C* after_keys(int64_t key, Keys keys) const {
+    const bool is_value = key >= keys.end;
+    if (is_value) key = smaller(keys.begin + key - keys.end, keys.end - 1);
+    const Tensor& cache = is_value ? op_.value_cache : op_.key_cache;
+    return head_block(cache, key / block_size_) + key % block_size_ / kLanes * kLanes * size_;
+  }
+
+  FASTGEN_INLINE static void prefetch(const C* start, int64_t offset) {
+    const uintptr_t address = reinterpret_cast<uintptr_t>(start) + offset * sizeof(C);
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  }
+
   template <int kCount>
   void score(Keys keys) {
     const int64_t step = block_size_ % kLanes == 0 ? block_size_ : kLanes;
@@ -152,11 +166,15 @@ class HeadAttention {
         vectors[v] =
             key < keys.end ? key_vectors(key, keys, gathered_ + v * kLanes * size_) : vectors[0];
       }
+      const C* upcoming[kVectors];
+      for (int v = 0; v < kVectors; ++v)
+        upcoming[v] = after_keys(start + kKeysPerTile + v * kLanes, keys);
       F32 sums[kCount][kVectors] = {};
       for (int64_t d = 0; d < size_; ++d) {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
           const F32 key = load(vectors[v] + d * step);
+          prefetch(upcoming[v], d * kLanes);
 #pragma GCC unroll 8
           for (int q = 0; q < kCount; ++q) {
             sums[q][v] = multiply_add(splat(queries_[q * kWidth + d]), key, sums[q][v]);
@@ -211,9 +229,12 @@ class HeadAttention {
     for (int64_t key = keys.begin, block = key / block_size_; key < keys.end; ++block) {
       const C* values =
           head_block(op_.value_cache, block) + (key - block * block_size_) * size_ + d;
+      const C* const upcoming =
+          head_block(op_.value_cache, smaller(block + 2, (keys.end - 1) / block_size_));
       for (const int64_t stop = smaller(keys.end, (block + 1) * block_size_); key < stop; ++key) {
 #pragma GCC unroll 4
         for (int v = 0; v < kColumns; ++v) {
+          prefetch(upcoming, (key - block * block_size_) * size_ + d + v * kLanes);
           const F32 value =
               kColumns > 1 ? load(values + v * kLanes) : load_up_to(values, size_ - d);
 #pragma GCC unroll 8

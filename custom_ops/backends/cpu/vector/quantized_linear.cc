@@ -54,7 +54,7 @@ FASTGEN_INLINE ByteWeights load_step(const uint8_t* steps, int step) {
 
 template <int kRows, int kVectors, int kBits>
 __attribute__((noinline)) void multiply_tile(const QuantizedLinear& op, const InputGroup* inputs,
-                                             int64_t row, int64_t column, int64_t ahead) {
+                                             int64_t row, int64_t column, Prefetcher ahead) {
   const int64_t groups = op.weight.dim(1), offset = column % kPanel;
   const uint8_t* record = op.weight.row_as<uint8_t>(column / kPanel);
   inputs += row * groups;
@@ -65,10 +65,13 @@ __attribute__((noinline)) void multiply_tile(const QuantizedLinear& op, const In
     for (int r = 0; r < kRows; ++r) {
       for (int v = 0; v < kVectors; ++v) dots[r][v].begin(inputs[r * groups].correction);
     }
-    prefetch<kScaleBytes>(record, ahead);
+    const int64_t start = g * record_bytes(kBits);
+    ahead.fetch<kScaleBytes>(start);
 #pragma GCC unroll 8
     for (int step = 0; step < kGroup / 4; ++step) {
-      if (step < kBits) prefetch<4 * kLanes * kVectors>(steps + step * kStepBytes, ahead);
+      if (step < kBits) {
+        ahead.fetch<4 * kLanes * kVectors>(start + (steps - record) + step * kStepBytes);
+      }
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
         const ByteWeights weights = load_step<kBits>(steps + 4 * kLanes * v, step);
@@ -98,7 +101,7 @@ __attribute__((noinline)) void multiply_tile(const QuantizedLinear& op, const In
 
 template <int kBits>
 void multiply(const QuantizedLinear& op, const InputGroup* inputs) {
-  for_each_tile<kTileRows>(op, [&](auto rows, int64_t row, int64_t panel, int64_t ahead) {
+  for_each_tile<kTileRows>(op, [&](auto rows, int64_t row, int64_t panel, Prefetcher ahead) {
     constexpr int kRows = decltype(rows)::kValue, kVectors = kLanes != 8  ? 2
                                                              : kRows == 1 ? 4
                                                              : kRows == 2 ? 2

@@ -18,11 +18,12 @@ class RowSampler {
   explicit RowSampler(const LogitsProcessing& op)
       : op_(op),
         scratch_(RowLogits::scratch_bytes(op.vocab()) + Candidates::scratch_bytes(op.vocab()) +
-                 2 * 4 * round_up(op.vocab(), RowLogits::kBlock)),
+                 3 * 4 * round_up(op.vocab(), RowLogits::kBlock)),
         logits_(op.vocab(), scratch_),
         candidates_(op.vocab(), scratch_),
         seen_(scratch_.take<int32_t>(op.vocab())),
-        typicality_(scratch_.take<float>(round_up(op.vocab(), RowLogits::kBlock))) {}
+        typicality_(scratch_.take<float>(round_up(op.vocab(), RowLogits::kBlock))),
+        maxima_weights_(scratch_.take<uint32_t>(round_up(logits_.blocks(), kLanes))) {}
 
   rules::Status read(int64_t row) {
     row_ = row;
@@ -38,15 +39,7 @@ class RowSampler {
   float max_logit() const { return max_logit_; }
 
   // The sum of the weights at temperature 1.
-  int64_t raw_total() const {
-    WideSum total;
-    for (int64_t block = 0; block < logits_.blocks(); ++block) {
-      for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
-        total.add(weights_of(load(logits_.block(block) + offset), max_logit_, rules::kLog2E));
-      }
-    }
-    return total.total();
-  }
+  int64_t raw_total() const { return weigh_row(rules::kLog2E, nullptr); }
 
   // The first `count` tokens by rank; -1 and -inf past the vocabulary.
   void list_top(int64_t count, int64_t* ids, float* logits) {
@@ -70,8 +63,7 @@ class RowSampler {
   int64_t draw(const PerRow<int64_t>& seed) {
     if (rules::is_greedy(s_)) return logits_.first_with(max_logit_);
     const rules::NoiseKey key = rules::noise_key(seed[slot_], s_.position);
-    weigh_top_k();
-    const int64_t target = rules::mass_target(total_, s_.top_p);
+    const int64_t target = gather_candidates();
     // Finding top-p's cut takes 32 passes. Checking a winner takes one, and passes with chance p.
     for (int attempt = 0; attempt < 4 && !rules::has_late_filter(s_); ++attempt) {
       const int64_t winner = candidates_.race(key, rules::min_p_floor(s_.min_p));
@@ -92,8 +84,7 @@ class RowSampler {
       out[id] = rules::tempered(logits_.at(id), max_logit_, s_.temperature);
       return;
     }
-    weigh_top_k();
-    filter(rules::mass_target(total_, s_.top_p));
+    filter(gather_candidates());
     for (int64_t index = 0; index < candidates_.count; ++index) {
       const float logit = candidates_.values[index];
       if (logit == -rules::infinity()) continue;
@@ -102,14 +93,48 @@ class RowSampler {
   }
 
  private:
-  void weigh_top_k() {
+  // The sum of every token's weight. They also go to `weights`, unless that is null.
+  FASTGEN_INLINE int64_t weigh_row(float scale, uint32_t* weights) const {
+    const float top = max_logit_;
+    WideSum total;
+    for (int64_t block = 0; block < logits_.blocks(); ++block) {
+      const float* const logits = logits_.block(block);
+      for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
+        const U32 weight = weights_of(load(logits + offset), top, scale);
+        if (weights) store(weights + block * RowLogits::kBlock + offset, weight);
+        total.add(weight);
+      }
+    }
+    return total.total();
+  }
+
+  // Takes and weighs the top k, or at least what top-p keeps of them. Returns top-p's target.
+  int64_t gather_candidates() {
+    const float top = max_logit_, scale = scale_ = rules::exponent_scale(s_.temperature);
+    const auto weigh = [=](F32 logits) { return weights_of(logits, top, scale); };
     if (s_.top_k > 0 && s_.top_k < logits_.vocab()) {
       candidates_.take_top(logits_, s_.top_k);
-    } else {
-      candidates_.take_all(logits_);
+      total_ = candidates_.weigh(weigh);
+      return rules::mass_target(total_, s_.top_p);
     }
-    const float top = max_logit_, scale = scale_ = rules::exponent_scale(s_.temperature);
-    total_ = candidates_.weigh([=](F32 logits) { return weights_of(logits, top, scale); });
+    total_ = weigh_row(scale, candidates_.weights);
+    const int64_t target = rules::mass_target(total_, s_.top_p);
+
+    // In a peaked row the block maxima alone reach the target, and nothing below them is kept.
+    const Ranking maxima{logits_.maxima(), maxima_weights_, round_up(logits_.blocks(), kLanes)};
+    WideSum maxima_total;
+    for (int64_t start = 0; s_.top_p < 1 && start < maxima.count; start += kLanes) {
+      store(maxima_weights_ + start, weigh(load(maxima.keys + start)));
+      maxima_total.add(load(maxima_weights_ + start));
+    }
+    if (maxima_total.total() < target) {
+      candidates_.take_all(logits_);
+    } else {
+      const float bound = maxima.key_reaching(target, Ranking::kLooseSlack);
+      candidates_.take_at_least(logits_, bound > -FLT_MAX ? bound : -FLT_MAX);
+      total_ = candidates_.weigh(weigh);
+    }
+    return target;
   }
 
   void filter(int64_t top_p_target) {
@@ -158,6 +183,7 @@ class RowSampler {
   Candidates candidates_;
   int32_t* const seen_;
   float* const typicality_;
+  uint32_t* const maxima_weights_;
   int64_t row_ = 0, slot_ = 0, total_ = 0;
   rules::SamplerSettings s_{};
   float max_logit_ = 0, scale_ = 0;

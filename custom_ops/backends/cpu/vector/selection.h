@@ -19,6 +19,9 @@ struct Rank {
 
 // Keys and what each weighs. Without `weights`, each weighs 1.
 struct Ranking {
+  // For a mere bound: one within 0.1% takes fewer passes to find, and admits hardly more.
+  static constexpr int64_t kLooseSlack = 1 << 13;
+
   const float* keys;
   const uint32_t* weights;
   int64_t count;

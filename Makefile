@@ -99,5 +99,6 @@ $(VENV)/.group-%: $(VENV)/.base
 $(VENV)/.fastgen: $(VENV)/.base setup.py
 	paddle=$$($(BIN)/python tools/packaging/paddle_choice.py) && $(BIN)/python $(INSTALL) pip $$paddle
 	$(BIN)/python $(NATIVE_BUILD)
+	PYTHONWARNINGS='ignore:Editable installation' \
 	$(BIN)/python $(INSTALL) --no-build-isolation --no-deps --editable .
 	@touch $@

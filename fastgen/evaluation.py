@@ -86,11 +86,15 @@ def split_example(
 
 
 def _last_token_ending(ids: Sequence[int], ending: bytes, tokenizer: Tokenizer) -> int:
-    text, end = bytearray(), 0
+    text, end, end_in_bytes = bytearray(), 0, 0
     for count, token_id in enumerate(ids, 1):
         text += tokenizer.token_bytes(token_id)
         if text.endswith(ending):
-            end = count
+            end, end_in_bytes = count, len(text)
+    if text.find(ending, max(0, end_in_bytes - len(ending) + 1)) >= 0:
+        raise ValueError(
+            f"the last {ending.decode()!r} ends inside a token; give the example as text"
+        )
     return end
 
 

@@ -68,3 +68,9 @@ def test_bad_examples_are_refused(smol, examples, message):
 def test_bad_perplexity_arguments_are_refused(smol, text, options, message):
     with pytest.raises(ValueError, match=message):
         perplexity(smol, text, **options)
+
+
+@pytest.mark.parametrize("text", ["5-9=-4", "x=5, x-9=-4"])
+def test_ids_are_not_split_at_an_earlier_indicator(smol, text):
+    with pytest.raises(ValueError, match="the last '=' ends inside a token"):
+        split_example(smol.tokenizer.encode(text), tokenizer=smol.tokenizer)

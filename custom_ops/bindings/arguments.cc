@@ -43,6 +43,19 @@ bool store_scalar(const Schema& schema, const Field& field, py::handle given, vo
 
 }  // namespace
 
+py::object scalar_of(const Field& field, OpStorage& op) {
+  switch (field.scalar) {
+    case Scalar::kInt:
+      return py::int_(field.value<int64_t>(&op));
+    case Scalar::kFloat:
+      return py::float_(field.value<float>(&op));
+    case Scalar::kBool:
+      return py::bool_(field.value<bool>(&op));
+    default:
+      return py::none();
+  }
+}
+
 PyOp::PyOp(const Schema& op_schema) : schema(op_schema) {
   for (size_t index = 0; index < schema.fields.size(); ++index) {
     if (schema.fields[index].role != Role::kOut) index_of[schema.fields[index].name] = index;

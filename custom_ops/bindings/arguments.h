@@ -19,6 +19,9 @@ struct PyOp {
   py::dict index_of;
 };
 
+// None for a field that has no scalar.
+py::object scalar_of(const Field& field, OpStorage& op);
+
 struct Arguments {
   // Stores the scalars in `op` and collects the instances of `tensor_type`, which `kind` names in
   // errors. None leaves a field at its default. `out` is None or holds every output.

@@ -12,16 +12,7 @@ namespace {
 py::object default_of(const Schema& schema, const Field& field) {
   OpStorage op;
   schema.construct(&op);
-  switch (field.scalar) {
-    case Scalar::kInt:
-      return py::int_(field.value<int64_t>(&op));
-    case Scalar::kFloat:
-      return py::float_(field.value<float>(&op));
-    case Scalar::kBool:
-      return py::bool_(field.value<bool>(&op));
-    default:
-      return py::none();
-  }
+  return scalar_of(field, op);
 }
 
 py::list describe_fields(const PyOp& op) {

@@ -31,16 +31,38 @@ void rehearse_inference(const Schema& schema, Arguments& arguments) {
   infer_shapes(schema, &arguments.op);
 }
 
+py::tuple describe_call(const Schema& schema, Arguments& arguments) {
+  py::dict values;
+  py::list outputs;
+  for (size_t index = 0; index < schema.fields.size(); ++index) {
+    const Field& field = schema.fields[index];
+    if (field.role == Role::kOut) {
+      const Tensor& tensor = field.tensor(&arguments.op);
+      py::tuple shape(tensor.rank);
+      for (int axis = 0; axis < tensor.rank; ++axis) shape[axis] = tensor.shape[axis];
+      outputs.append(py::make_tuple(shape, kDTypeNames[static_cast<int>(tensor.dtype)]));
+    } else if (arguments.tensors[index]) {
+      values[field.name] = arguments.tensors[index];
+    } else {
+      values[field.name] = scalar_of(field, arguments.op);
+    }
+  }
+  return py::make_tuple(values, outputs);
+}
+
 }  // namespace
 
-py::list call_with_paddle(const PyOp& py_op, const py::dict& given, py::handle out,
-                          py::handle tensor_type, uintptr_t eager_function) {
+py::object call_with_paddle(const PyOp& py_op, const py::dict& given, py::handle out,
+                            py::handle tensor_type, uintptr_t eager_function, bool only_check) {
   Arguments arguments(py_op, given, out, tensor_type, kKind);
   std::vector<void*> tensors;
   tensors.reserve(arguments.tensors.size());
   for (const py::handle tensor : arguments.tensors) tensors.push_back(tensor.ptr());
   const bool into = !out.is_none();
-  reinterpret_cast<EagerFunction>(eager_function)(py_op.schema, arguments.op, into, tensors.data());
+  const auto call = reinterpret_cast<EagerFunction>(eager_function);
+  if (!call(py_op.schema, arguments.op, into, only_check, tensors.data())) {
+    return describe_call(py_op.schema, arguments);
+  }
   if (into) return py::list(py::reinterpret_borrow<py::object>(out));
   py::list outputs;
   for (size_t index = 0; index < tensors.size(); ++index) {

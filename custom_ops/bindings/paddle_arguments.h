@@ -5,9 +5,11 @@
 
 namespace fastgen {
 
-// Runs an op now and returns its outputs. `eager_function` is the address of an EagerFunction.
-py::list call_with_paddle(const PyOp& py_op, const py::dict& given, py::handle out,
-                          py::handle tensor_type, uintptr_t eager_function);
+// Runs an op now and returns a list of its outputs. `eager_function` is the address of an
+// EagerFunction. If that only checks the call, the result is a tuple for the composite back end:
+// every argument by name, with defaults filled in, and the shape and dtype of each output.
+py::object call_with_paddle(const PyOp& py_op, const py::dict& given, py::handle out,
+                            py::handle tensor_type, uintptr_t eager_function, bool only_check);
 
 // The arguments of Paddle's `_run_custom_op`, which adds an op to a static graph; see
 // paddle_schema.h.

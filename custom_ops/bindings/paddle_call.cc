@@ -112,27 +112,39 @@ void PaddleCall::read_scratch(void* owner, const void* scratch, void* host, size
   std::memcpy(host, block->copy_to(phi::CPUPlace(), true).data(), bytes);
 }
 
-std::vector<paddle::Tensor> PaddleCall::prepare() {
+bool PaddleCall::lacks_kernel() const {
+  const Device device = lead_ ? device_of(lead_->place()) : Device::kCpu;
+  if (device == Device::kCpu) return false;
+  const Backend* const backend = backend_for(device);
+  return !backend || (backend->unavailable.empty() && !backend->find(schema_.name));
+}
+
+void PaddleCall::check() {
   std::vector<Tensor> supplied;
   for (const Field& field : schema_.fields) {
     if (into_ && field.role == Role::kOut) supplied.push_back(field.tensor(&op_));
   }
   validate(schema_, &op_);
+  size_t index = 0;
+  for (const Field& field : schema_.fields) {
+    if (into_ && field.role == Role::kOut) {
+      check_output(schema_, field, field.tensor(&op_), supplied[index++]);
+    }
+  }
+}
+
+std::vector<paddle::Tensor> PaddleCall::prepare() {
+  check();
   const Device device = device_of(lead_->place());
   kernel_ = kernel_for(schema_, device);
   if (recording && device != Device::kCpu) fail(schema_.name, "only CPU calls can be recorded");
 
   std::vector<paddle::Tensor> outputs;
-  size_t index = 0;
   for (const Field& field : schema_.fields) {
-    if (field.role != Role::kOut) continue;
+    if (into_ || field.role != Role::kOut) continue;
     Tensor& view = field.tensor(&op_);
-    if (into_) {
-      check_output(schema_, field, view, supplied[index++]);
-    } else {
-      outputs.push_back(allocate(Shape(view.shape, view.shape + view.rank), view.dtype));
-      view.data = view.size() ? outputs.back().data() : nullptr;
-    }
+    outputs.push_back(allocate(Shape(view.shape, view.shape + view.rank), view.dtype));
+    view.data = view.size() ? outputs.back().data() : nullptr;
   }
   return outputs;
 }

@@ -20,6 +20,9 @@ class PaddleCall {
 
   // In field order. The tensor must outlive the call.
   void bind(const Field& field, const paddle::Tensor& given);
+  // A back end that is built but cannot run is not lacking: prepare() gives its reason.
+  bool lacks_kernel() const;
+  void check();
   // Checks the arguments, and returns the outputs that it allocated.
   std::vector<paddle::Tensor> prepare();
   void run();

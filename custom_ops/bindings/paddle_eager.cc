@@ -9,8 +9,8 @@ Tensor& CastPyArg2Tensor(PyObject* object, Py_ssize_t position);
 PyObject* ToPyObject(const Tensor& tensor, bool none_if_uninitialized);
 }  // namespace paddle::pybind
 
-extern "C" void fastgen_call_eagerly(const fastgen::Schema& schema, fastgen::OpStorage& op,
-                                     bool into, void** tensors) {
+extern "C" bool fastgen_call_eagerly(const fastgen::Schema& schema, fastgen::OpStorage& op,
+                                     bool into, bool only_check, void** tensors) {
   using namespace fastgen;
   const std::vector<Field>& fields = schema.fields;
   PaddleCall call(schema, op, into);
@@ -18,6 +18,7 @@ extern "C" void fastgen_call_eagerly(const fastgen::Schema& schema, fastgen::OpS
     PyObject* const tensor = static_cast<PyObject*>(tensors[index]);
     if (tensor) call.bind(fields[index], paddle::pybind::CastPyArg2Tensor(tensor, index));
   }
+  if (only_check || call.lacks_kernel()) return call.check(), false;
   const std::vector<paddle::Tensor> outputs = call.prepare();
   without_gil([&] { call.run(); });
 
@@ -25,6 +26,7 @@ extern "C" void fastgen_call_eagerly(const fastgen::Schema& schema, fastgen::OpS
     if (fields[index].role != Role::kOut) continue;
     tensors[index] = paddle::pybind::ToPyObject(outputs[next++], false);
   }
+  return true;
 }
 
 static_assert(std::is_same_v<decltype(&fastgen_call_eagerly), fastgen::EagerFunction>);

@@ -8,7 +8,9 @@
 namespace fastgen {
 
 // `tensors` has a paddle.Tensor or null per field. Unless `into`, the outputs' entries receive new
-// references. Call it holding the GIL.
-using EagerFunction = void (*)(const Schema& schema, OpStorage& op, bool into, void** tensors);
+// references. Call it holding the GIL. With `only_check`, or if the tensors' place has no kernel
+// for the op, it checks the arguments, describes the outputs in `op`, and returns false.
+using EagerFunction = bool (*)(const Schema& schema, OpStorage& op, bool into, bool only_check,
+                               void** tensors);
 
 }  // namespace fastgen

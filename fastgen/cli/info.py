@@ -3,6 +3,7 @@
 import argparse
 import json
 import platform
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -29,13 +30,23 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _gather() -> dict[str, Any]:
+    from fastgen.ops import composite
+    from fastgen.ops._devices import device_counts, may_have_devices
     from fastgen.ops._runtime import backends, native
 
     paddle = _paddle_state()
     loaded = backends()
-    # An accelerator comes first, as it does for device="auto".
+    has_paddle = not paddle["problem"]
     serving = [backend for backend in loaded if backend.active and not backend.unavailable]
-    serving.sort(key=lambda backend: backend.device == "cpu")
+    seen = device_counts() if has_paddle and may_have_devices() else {"cpu": 1}
+    ops = {
+        device: {
+            op: _served_by(op, device, loaded, has_paddle and bool(seen.get(device)))
+            for op in sorted(native.ops)
+        }
+        for device in [*filter(seen.get, seen), *(backend.device for backend in serving)]
+    }
+    automatic = next(device for device in ("gpu", "xpu", "cpu") if device in ops)
     cpu = next((backend for backend in serving if backend.device == "cpu"), None)
     return {
         "version": __version__,
@@ -50,16 +61,31 @@ def _gather() -> dict[str, Any]:
                 "unavailable": backend.unavailable or None,
             }
             for backend in loaded
+        }
+        | {
+            "composite": {
+                "device": "any",
+                "active": has_paddle and composite.is_forced(),
+                "unavailable": None if has_paddle else "it needs the Paddle ops",
+            }
         },
-        "ops": {op: _served_by(op, serving) for op in sorted(native.ops)},
+        "ops": ops[automatic],
+        "ops_by_device": ops,
     }
 
 
-def _served_by(op: str, serving: "list[Backend]") -> str | None:
-    for backend in serving:
-        if op in backend.ops:
-            return "cpu" if backend.device == "cpu" else backend.name
-    return None
+def _served_by(op: str, device: str, loaded: "list[Backend]", in_paddle: bool) -> str | None:
+    from fastgen.ops import composite
+
+    fallback = "composite" if in_paddle and op not in composite.CPU_ONLY else None
+    backend = next((each for each in loaded if each.active and each.device == device), None)
+    if backend is None or (fallback and composite.is_forced()):
+        return fallback
+    if backend.unavailable:
+        return None
+    if op not in backend.ops:
+        return fallback
+    return "cpu" if device == "cpu" else backend.name
 
 
 def _paddle_state() -> dict[str, Any]:
@@ -94,15 +120,24 @@ def _format(report: dict[str, Any]) -> str:
         "Paddle ops": f"not available: {paddle['problem']}" if paddle["problem"] else "loaded",
     }
     backends = {name: _status(**state) for name, state in report["backends"].items()}
-    ops = {op: backend or "no back end" for op, backend in report["ops"].items()}
+    devices = report["ops_by_device"]
+    ops = {"(device)": _columns(devices)} if len(devices) > 1 else {}
+    for op in report["ops"]:
+        ops[op] = _columns(served[op] or "no back end" for served in devices.values())
     return "\n".join(
         [_table(summary), "\nBack ends", _table(backends, "  "), "\nOps", _table(ops, "  ")]
     )
 
 
+def _columns(cells: Iterable[str]) -> str:
+    return "".join(f"{cell:<12} " for cell in cells).rstrip()
+
+
 def _status(device: str, active: bool, unavailable: str | None) -> str:
     if unavailable:
         return f"not available: {unavailable}"
+    if device == "any":
+        return "forced for Paddle tensors" if active else "serves ops that have no native kernel"
     return f"serves {device} tensors" if active else "available"
 
 

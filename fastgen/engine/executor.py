@@ -64,6 +64,10 @@ class Executor:
         self.drafter = drafter
 
     def run(self, plan: Plan) -> dict[Chunk, Outcome]:
+        with self.runner.model.device.selected():
+            return self._run(plan)
+
+    def _run(self, plan: Plan) -> dict[Chunk, Outcome]:
         outcomes = {chunk: Outcome() for chunk in plan.chunks}
         if plan.copies:
             self.runner.cache.copy_blocks(list(plan.copies.values()), list(plan.copies))

@@ -43,7 +43,7 @@ class Runner:
         count = len(slots)
         if virtual or not self._records or count > _MAX_RECORDED_TOKENS:
             slot_tensor, position_tensor = self._transfer.upload_ids(slots, positions)
-            return self._forward(slot_tensor, position_tensor, virtual)
+            return self._forward(slot_tensor, position_tensor, virtual, max(positions))
         if count in self._recordings:
             self._recordings.move_to_end(count)
             recording, rows = self._recordings[count]
@@ -61,10 +61,15 @@ class Runner:
     def logits(self, hidden: Tensor, rows: Sequence[int]) -> Tensor:
         return self.model.logits(self._transfer.take_rows(hidden, rows))
 
-    def _forward(self, slots: Tensor, positions: Tensor, virtual: VirtualRows | None) -> Tensor:
+    def _forward(
+        self, slots: Tensor, positions: Tensor, virtual: VirtualRows | None, last_position: int = 0
+    ) -> Tensor:
         (ids,) = gather_tokens(history=self._slots.history.tensor, slots=slots, positions=positions)
         hidden = self.model.embed(ids)
         if virtual:
             hidden = self._transfer.replace_rows(hidden, *virtual)
-        batch = Batch(slots, positions, self._slots.block_tables.tensor)
-        return self.model.forward(hidden, batch, self.cache)
+        tables = self._slots.block_tables.tensor
+        if not self._records:
+            # Composite attention cannot read the lengths, so its work follows the tables' width.
+            tables = tables[:, : last_position // self.cache.block_size + 1].contiguous()
+        return self.model.forward(hidden, Batch(slots, positions, tables), self.cache)

@@ -19,6 +19,8 @@ _SETTINGS = {
         for name in PENALTY_SETTINGS + DRAW_SETTINGS
     },
 }
+# The sampler refuses a scalar min_tokens without end ids, which a model may lack.
+_SHAREABLE = [name for name in PENALTY_SETTINGS + DRAW_SETTINGS if name != "min_tokens"]
 _TABLES = ("end_ids", "bias_ids", "bias_values", "banned_ids", "banned_sequences")
 _SMALL_ENTRY = 16
 
@@ -89,6 +91,8 @@ class Slots:
         self._lengths = Lengths(transfer, count)
         self._settings = {name: SlotArray(transfer, (count,), t) for name, t in _SETTINGS.items()}
         self._written: list[dict[str, Any]] = [{} for _ in range(count)]
+        self._occupied: set[int] = set()
+        self._shared: dict[str, Any] | None = None
         self._tables = {name: _Table(transfer, count) for name in _TABLES}
 
     def update(self, sequence: Sequence) -> None:
@@ -103,6 +107,8 @@ class Slots:
             sequence.blocks_written = len(sequence.blocks)
 
     def vacate(self, slot: int) -> None:
+        self._occupied.discard(slot)
+        self._shared = None
         for table in self._tables.values():
             table.vacate(slot)
 
@@ -120,11 +126,24 @@ class Slots:
             if self._written[slot].get(name) != value:
                 self._settings[name].write(slot, [value])
         self._written[slot] = settings
+        self._occupied.add(slot)
+        self._shared = None
         for name, table in self._tables.items():
             table.set(slot, request.rules.tables.get(name))
 
+    def _shared_settings(self) -> dict[str, Any]:
+        """Those on which all slots agree. As scalars, they let a device skip unused filters."""
+        if self._shared is None:
+            self._shared = {}
+            for name in _SHAREABLE:
+                values = {self._written[slot][name] for slot in self._occupied}
+                if len(values) == 1:
+                    self._shared[name] = values.pop()
+        return self._shared
+
     def sample(self, logits: Tensor, slots: Tensor, **options: Any) -> SampleOutput:
         settings = {name: array.tensor for name, array in self._settings.items()}
+        settings.update(self._shared_settings())
         settings.update({name: table.tensor for name, table in self._tables.items()})
         del settings["max_tokens"]
         return sample(

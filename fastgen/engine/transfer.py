@@ -44,7 +44,7 @@ class Transfer:
         """`rows` are rising."""
         if len(rows) == tensor.shape[0]:
             return tensor
-        return paddle.gather(tensor, *self.upload_ids(rows))
+        return paddle.index_select(tensor, *self.upload_ids(rows))
 
     def ban_columns(self, logits: Tensor, columns: NDArray[np.int64]) -> Tensor:
         """`logits` with -inf in those columns. The original is left as it is."""
@@ -57,7 +57,7 @@ class Transfer:
 
     def replace_rows(self, tensor: Tensor, rows: Sequence[int], values: NDArray[Any]) -> Tensor:
         updates = self.upload(values).astype(tensor.dtype)
-        return paddle.scatter(tensor, *self.upload_ids(rows), updates)
+        return paddle.index_put(tensor, tuple(self.upload_ids(rows)), updates)
 
 
 class SlotArray:

@@ -73,4 +73,4 @@ class KVCache:
             read, write = (self._device.tensor(np.array(b), "int64") for b in (sources, targets))
             for layer in self.layers:
                 for blocks in (layer.keys, layer.values):
-                    paddle.scatter_(blocks, write, paddle.gather(blocks, read))
+                    paddle.index_put_(blocks, (write,), paddle.index_select(blocks, read))

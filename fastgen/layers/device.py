@@ -8,6 +8,8 @@ from typing import Any
 from fastgen._paddle_build import import_paddle
 from fastgen.layers.host_dtypes import convert
 from fastgen.ops._array_libraries import Array
+from fastgen.ops._devices import device_counts
+from fastgen.ops._places import selected
 
 paddle = import_paddle()
 
@@ -34,15 +36,8 @@ class Device:
             return paddle.XPUPlace(self.index)
         return paddle.CustomPlace(self.kind, self.index)
 
-    def selected(self) -> AbstractContextManager[None]:
-        """Paddle launches on its current card, not the tensor's, so another card needs a guard."""
-        if self.is_cpu:
-            return nullcontext()
-        kind, _, index = paddle.get_device().partition(":")
-        if self.index == (int(index) if kind == self.kind else 0):
-            return nullcontext()
-        guard: AbstractContextManager[None] = paddle.base.framework._dygraph_place_guard(self.place)
-        return guard
+    def selected(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.is_cpu else selected(self.place)
 
     def tensor(self, array: Array, dtype: str) -> Array:
         return paddle.to_tensor(convert(array, dtype), place=self.place)
@@ -55,7 +50,7 @@ class Device:
 def choose_device(name: str) -> Device:
     if not isinstance(name, str):
         raise TypeError(f"device must be a string such as 'cpu' or 'gpu:1', got {name!r}")
-    counts = _device_counts()
+    counts = device_counts()
     if name == "auto":
         return Device(next((kind for kind in _ACCELERATORS if counts.get(kind)), "cpu"))
     parsed = re.fullmatch(r"([^:]+)(?::([0-9]{1,9}))?", name)
@@ -100,15 +95,3 @@ def choose_bits(quantization: str | None, device: Device) -> int | None:
             "leave it out, or use device='cpu'"
         )
     return 8 if quantization == "int8" else 4
-
-
-def _device_counts() -> dict[str, int]:
-    """For each kind of device that this Paddle supports, how many it sees."""
-    counts = {"cpu": 1}
-    if paddle.is_compiled_with_cuda():
-        counts["gpu"] = paddle.device.cuda.device_count()
-    if paddle.is_compiled_with_xpu():
-        counts["xpu"] = paddle.device.xpu.device_count()
-    for kind in paddle.device.get_all_custom_device_type() or ():
-        counts[kind] = paddle.base.core.get_custom_device_count(kind)
-    return counts

@@ -36,8 +36,10 @@ class WeightArena:
             self._free = region[-region.ctypes.data % _HUGE_PAGE :]
         array, self._free = self._free[:size].view(element).reshape(shape), self._free[size:]
         self.used_bytes += size
-        if dtype == "bfloat16":  # which NumPy cannot export
-            return paddle.from_dlpack(array.view(np.float16)).view(dtype), array
+        if dtype == "bfloat16":  # which NumPy cannot export, and Paddle spells as uint16
+            return paddle.Tensor(
+                array.view(np.uint16), place=paddle.CPUPlace(), zero_copy=True
+            ), array
         return paddle.from_dlpack(array), array
 
 

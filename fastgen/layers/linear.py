@@ -114,7 +114,7 @@ class PlainLinear:
 
     def lookup(self, ids: Array, residual: Array | None = None) -> Array:
         in_range = paddle.clip(ids, 0, self._weight.shape[0] - 1)
-        return _add(paddle.gather(self._weight, in_range), residual)
+        return _add(paddle.index_select(self._weight, in_range), residual)
 
 
 def _panels(features: int) -> int:

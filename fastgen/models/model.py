@@ -10,6 +10,7 @@ from fastgen.layers.norm import Norm
 from fastgen.layers.rotary import Rotary
 from fastgen.models.config import Config
 from fastgen.models.weights import Weights
+from fastgen.ops import composite
 from fastgen.ops._array_libraries import Array
 
 
@@ -36,7 +37,7 @@ class Model:
         self.place = weights.device.place
         self.dtype = weights.dtype
         # On the CPU a step calls only native ops, so ops._recording.Recording can repeat it.
-        self.replayable = weights.device.is_cpu
+        self.replayable = weights.device.is_cpu and not composite.is_forced()
         self.vocab_size = config.size("vocab_size")
         tied = config.flag("tie_word_embeddings")
         self.build(config, weights)

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from typing import Any, Protocol
 
+from fastgen.ops import composite  # noqa: F401  (it refuses a bad FASTGEN_BACKEND)
 from fastgen.ops._array_libraries import Array, ArrayLibrary, library_for
 from fastgen.ops._runtime import native
 

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 from fastgen._paddle_build import import_paddle
 from fastgen.ops._array_libraries import Array
 from fastgen.ops._paddle_library import paddle_library
+from fastgen.ops._places import selected
+from fastgen.ops.composite import CPU_ONLY, is_forced
 
 if TYPE_CHECKING:
     from fastgen.ops._dispatch import Arguments, Op, Outputs
 
 paddle = import_paddle()
 _is_eager = paddle.in_dynamic_mode
+# Without this flag, and on plug-in devices, Paddle cannot view a tensor as another dtype.
+_has_views = paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]
 
 
 class PaddleBinding:
@@ -28,15 +32,34 @@ class PaddleBinding:
                 f"stream, got {stream!r}"
             )
         if _is_eager():
-            return op.native.call_paddle(arguments, out, paddle.Tensor, self._eager_function)
+            only_check = is_forced() and op.name not in CPU_ONLY
+            result = op.native.call_paddle(
+                arguments, out, paddle.Tensor, self._eager_function, only_check
+            )
+            if type(result) is list:
+                return result
+            from fastgen.ops.composite import kernels
+
+            return kernels.run(op, result, out, self._run_natively)
+        if is_forced():
+            raise RuntimeError(
+                f"{op.name}: FASTGEN_BACKEND=composite needs eager mode, got a static graph"
+            )
         call = op.native.paddle_arguments(arguments, out, (paddle.pir.Value, paddle.Tensor))
         outputs: list[Array] = paddle._C_ops._run_custom_op(*call)
         return outputs[: op.output_count] if out is None else list(out)
+
+    def _run_natively(self, op: "Op", arguments: "Arguments") -> None:
+        op.native.call_paddle(arguments, None, paddle.Tensor, self._eager_function, False)
 
     def fresh_seeds(self, like: Array, stream: Any = None) -> Array:
         shape = like.shape
         rows = shape[0] if shape else 1
         # Paddle's generator gives 32 bits at a time, so two draws make a seed.
+        if _is_eager() and rows and (not _has_views or like.place.is_custom_place()):
+            with selected(like.place):
+                pair = paddle._C_ops.randint(0, 2**31 - 1, [rows, 2], paddle.int64, like.place)
+                return pair[:, 0] * paddle.full([1], 2**31, "int64", device=like.place) + pair[:, 1]
         if _is_eager():
             halves = paddle._C_ops.randint(-(2**31), 2**31 - 1, [rows, 2], paddle.int32, like.place)
             return (

@@ -24,7 +24,7 @@ from fastgen.layers.device import Device, choose_device, choose_dtype
     ],
 )
 def test_device_names(monkeypatch, counts, name, expected):
-    monkeypatch.setattr(devices, "_device_counts", lambda: {"cpu": 1} | counts)
+    monkeypatch.setattr(devices, "device_counts", lambda: {"cpu": 1} | counts)
     if isinstance(expected, Device):
         assert choose_device(name) == expected
     else:

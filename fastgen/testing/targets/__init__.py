@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fastgen.testing.targets import cuda, host, paddle, xpu
+from fastgen.testing.targets import composite, cuda, host, paddle, xpu
 from fastgen.testing.targets.base import Target
 
 # A later target replaces an earlier one of its name.
@@ -11,6 +11,7 @@ _SOURCES = (
     paddle.targets,
     cuda.targets,
     xpu.targets,
+    composite.targets,
 )
 
 

@@ -1,6 +1,7 @@
 """Back ends reached through Paddle tensors."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from fastgen import _native
 from fastgen._paddle_build import import_paddle
-from fastgen.ops import _runtime
+from fastgen.ops import _runtime, composite
 from fastgen.testing.compare import BFLOAT16, Array
 from fastgen.testing.targets.base import Target
 
@@ -23,6 +24,9 @@ class PaddleTarget(Target):
     def serves(self, kernel: str) -> bool:
         device = self.place.partition(":")[0]
         return any(kernel in b.ops for b in _runtime.backends() if b.active and b.device == device)
+
+    def active(self) -> AbstractContextManager[object]:
+        return composite.forcing(False)
 
     def put(self, values: Array, host: bool) -> Any:
         bits = values.view(np.uint16) if values.dtype == BFLOAT16 else values  # Paddle's convention

@@ -1,0 +1,65 @@
+"""Paged attention. Lengths stay on the device, so every row visits its whole block table."""
+
+from fastgen.ops.composite.arithmetic import INF
+from fastgen.ops.composite.call import Call
+from fastgen.ops.composite.indexing import store, take
+from fastgen.ops.composite.value import Value, arange, full, where
+
+# Keys are gathered a span of blocks at a time, of about this many elements for the whole batch.
+_SPAN_ELEMENTS = 1 << 24
+_LOWEST = -3e38
+
+
+def paged_attention(a: Call) -> list[Value]:
+    blocks, kv_heads, size, block_size = a.key_cache.shape
+    rows, kv_width = len(a.qkv), kv_heads * size
+    qkv, query_width = a.qkv.wide(), a.qkv.width - 2 * kv_width
+    slots, positions = a.slots.column(), a.positions.column()
+    tables = a.block_tables.select(slots.flat())
+    own = take(tables, positions // block_size)
+    placed = (
+        slots.within(len(a.block_tables))
+        & positions.within(tables.width * block_size)
+        & own.within(blocks)
+    )
+
+    element, start, offset = arange(kv_width), own * (kv_width * block_size), positions % block_size
+    new_keys, new_values = (
+        qkv.part(query_width, query_width + kv_width),
+        qkv.part(query_width + kv_width, None),
+    )
+    store(a.key_cache, start + offset + element * block_size, new_keys, placed)
+    in_block = element // size * (block_size * size) + element % size
+    store(a.value_cache, start + offset * size + in_block, new_values, placed)
+
+    queries = qkv.part(0, query_width).reshape(rows, kv_heads, query_width // kv_width, size)
+    first = (positions - (a.window - 1)).at_least(0) if a.window else positions * 0
+    entry = arange(tables.width)
+    needed = (entry >= first // block_size) & (entry <= positions // block_size)
+    sound = placed & (tables.within(blocks) | ~needed).all()
+    out = _attend(a, queries, tables, first, positions)
+    return [where(sound, out.reshape(rows, query_width), 0)]
+
+
+def _attend(a: Call, queries: Value, tables: Value, first: Value, last: Value) -> Value:
+    """A softmax that is rescaled from span to span."""
+    rows, kv_heads, group, size = queries.shape
+    block_size = a.key_cache.width
+    span = max(1, _SPAN_ELEMENTS // max(1, rows * kv_heads * max(size, group) * block_size))
+    top, total, out = full((1,), _LOWEST), full((1,), 0.0), full(queries.shape, 0.0)
+    for start in range(0, tables.width, span):
+        ids = tables.part(start, start + span)
+        length = ids.width * block_size
+        position = arange(length) + start * block_size
+        seen = (position >= first) & (position <= last)
+        keys = a.key_cache.select(ids).transpose(0, 2, 3, 1, 4)
+        scores = queries @ keys.reshape(rows, kv_heads, size, length) * a.scale
+        scores = where(seen.reshape(rows, 1, 1, length), scores, -INF)
+        values = a.value_cache.select(ids).transpose(0, 2, 1, 3, 4)
+        values = values.reshape(rows, kv_heads, length, size)
+        values = where(seen.reshape(rows, 1, length, 1), values, 0)  # the rest may hold NaN
+
+        earlier_top, top = top, scores.max().at_least(top)
+        shares, decay = (scores - top).exp(), (earlier_top - top).exp()
+        total, out = total * decay + shares.sum(), out * decay + shares @ values
+    return out / total

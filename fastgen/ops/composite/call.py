@@ -1,0 +1,58 @@
+"""One checked call of an op, as its composite form sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from fastgen.ops.composite.value import Value, full, paddle
+
+if TYPE_CHECKING:
+    from fastgen.ops._dispatch import Arguments, Op
+
+
+class Call:
+    """The op's fields as attributes: a `Value`, a Python scalar, or None for an absent tensor."""
+
+    def __init__(
+        self,
+        op: "Op",
+        arguments: "Arguments",
+        run_natively: Callable[["Op", "Arguments"], object],
+    ) -> None:
+        self._op, self._arguments, self._run_natively = op, arguments, run_natively
+        self._values = {
+            name: Value.of(given) if isinstance(given, paddle.Tensor) else given
+            for name, given in arguments.items()
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        return self._values[name]
+
+    def tensors(self) -> list[tuple[str, Value]]:
+        return [(name, given) for name, given in self._values.items() if isinstance(given, Value)]
+
+    def columns(self, rows: int, *names: str) -> list[Value]:
+        """The first `rows` entries of these vectors, as [rows, 1]. A scalar is repeated."""
+        return [
+            given.column(rows) if isinstance(given, Value) else full((rows, 1), given)
+            for given in map(self._values.__getitem__, names)
+        ]
+
+    def assign(self, **columns: Value) -> None:
+        for name, values in columns.items():
+            self._values[name].assign(values)
+
+    def on_host(self) -> None:
+        """Runs the CPU's kernel on copies, and takes over its changes unless it refuses."""
+        copies = {
+            name: given._copy_to(paddle.CPUPlace(), True) if hasattr(given, "place") else given
+            for name, given in self._arguments.items()
+        }
+        self._run_natively(self._op, copies)
+        for field in self._op.fields:
+            if field["role"] == "inout" and self._values[field["name"]].size:
+                target = self._arguments[field["name"]]
+                target.copy_(copies[field["name"]]._copy_to(target.place, True), True)
+
+
+# It returns the outputs in field order. Each need only have the right number of elements.
+Kernel = Callable[[Call], Sequence[Value | None] | None]

@@ -1,0 +1,98 @@
+"""Runs a checked call from stock Paddle ops, on its tensors' own place."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+from fastgen.ops._places import selected
+from fastgen.ops.composite import (
+    attention,
+    model,
+    padding,
+    penalties,
+    probabilities,
+    sampler,
+    slot_state,
+    step,
+)
+from fastgen.ops.composite.call import Call, Kernel
+from fastgen.ops.composite.value import Shape, Value, current_place, paddle
+
+if TYPE_CHECKING:
+    from fastgen.ops._dispatch import Arguments, Op, Outputs
+
+_ON_DEVICE: list[Kernel] = [
+    attention.paged_attention,
+    model.activation,
+    model.embedding,
+    model.layer_norm,
+    model.linear,
+    model.pack_weight,
+    model.rms_norm,
+    model.rotary_embedding,
+    padding.get_padding_offset,
+    padding.rebuild_padding,
+    penalties.get_token_penalty,
+    penalties.get_token_penalty_multi_scores,
+    probabilities.min_p_sampling,
+    probabilities.rejection_top_p_sampling,
+    probabilities.top_k_renorm_probs,
+    probabilities.top_p_sampling,
+    sampler.process_logits,
+    sampler.sample,
+    slot_state.recover_decode_task,
+    slot_state.set_stop_value_multi_ends,
+    slot_state.set_value_by_flags_and_idx,
+    slot_state.update_inputs,
+    slot_state.update_inputs_v1,
+    step.advance_slots,
+    step.gather_tokens,
+]
+# In these, each row's outcome depends on the rows before it.
+_ON_HOST = ("ngram_match", "step_paddle")
+KERNELS: dict[str, Kernel] = {
+    **{kernel.__name__: kernel for kernel in _ON_DEVICE},
+    **dict.fromkeys(_ON_HOST, Call.on_host),
+}
+
+
+def run(
+    op: "Op",
+    checked: tuple["Arguments", list[tuple[Shape, str]]],
+    out: "Outputs | None",
+    run_natively: Callable[["Op", "Arguments"], object],
+) -> list[Any]:
+    arguments, layouts = checked
+    place = arguments[op.lead].place
+    if op.name not in KERNELS:
+        raise ValueError(
+            f"{op.name}: quantized weights run only on the CPU, got tensors on {place}"
+        )
+    token = current_place.set((str(place), place))
+    try:
+        # Mixed precision would change the arithmetic.
+        with selected(place), paddle.no_grad(), _full_precision():
+            results = KERNELS[op.name](Call(op, arguments, run_natively)) or []
+            values = [
+                Value(None, shape, dtype) if result is None else result.to(dtype).reshape(*shape)
+                for result, (shape, dtype) in zip(results, layouts, strict=True)
+            ]
+            if out is None:
+                return [_own_copy(value) for value in values]
+            for target, value in zip(out, values, strict=True):
+                if target is not None:
+                    Value.of(target).assign(value)
+            return list(out)
+    finally:
+        current_place.reset(token)
+
+
+def _own_copy(value: Value) -> Any:
+    """A result may be a view of an argument, of a constant, or of another result."""
+    tensor = value.dense()
+    return tensor._copy_to(tensor.place, False) if value.size else tensor
+
+
+def _full_precision() -> Any:
+    is_mixed = paddle.base.core._get_amp_attrs()._amp_level != paddle.base.core.AmpLevel.O0
+    return paddle.amp.auto_cast(enable=False) if is_mixed else nullcontext()

@@ -1,0 +1,84 @@
+"""The ops that models are built from, but for attention. Each computes in float32."""
+
+from fastgen.ops.composite.call import Call
+from fastgen.ops.composite.indexing import take
+from fastgen.ops.composite.value import Value, concat, full, where
+
+_PANEL = 32  # kPanel in custom_ops/ops/linear.h
+
+
+def _unit_rms(x: Value, epsilon: float) -> Value:
+    return x / ((x * x).sum() / x.width + epsilon).sqrt()
+
+
+def _plus(x: Value, term: Value | None) -> Value:
+    return x if term is None else x + term
+
+
+def _vector(given: Value | None) -> Value | None:
+    return None if given is None else given.flat().wide()
+
+
+def rms_norm(a: Call) -> list[Value]:
+    return [_unit_rms(a.x.wide(), a.epsilon) * _vector(a.weight)]
+
+
+def layer_norm(a: Call) -> list[Value]:
+    x = a.x.wide()
+    return [_unit_rms(x - x.sum() / x.width, a.epsilon) * _vector(a.weight) + _vector(a.bias)]
+
+
+def activation(a: Call) -> list[Value]:
+    both = a.x.wide()
+    x = both.part(0, both.width // 2) if a.gated else both
+    # 0.5 * (1 + tanh(u)) is the logistic function of 2u.
+    slope = (x * x * x * 0.044715 + x) * -1.5957691216 if a.gelu else -x
+    out = x / (slope.exp() + 1)
+    return [out * both.part(x.width, None) if a.gated else out]
+
+
+def rotary_embedding(a: Call) -> None:
+    rows, size, turned = len(a.qkv), a.cos_sin.width, a.heads + a.kv_heads
+    half = size // 2
+    qkv = a.qkv.wide().reshape(rows, turned + a.kv_heads, size)
+    heads = x = qkv.part(0, turned, axis=1)
+    if a.query_norm is not None or a.key_norm is not None:
+        groups = (x.part(0, a.heads, 1), a.query_norm), (x.part(a.heads, None, 1), a.key_norm)
+        x = concat(
+            [
+                group if norm is None else _unit_rms(group, a.epsilon) * _vector(norm)
+                for group, norm in groups
+            ],
+            axis=1,
+        )
+    positions = a.positions.reshape(rows, 1)
+    angles = a.cos_sin.select(positions)
+    cos, sin = angles.part(0, half), angles.part(half, None)
+    if a.interleaved:
+        x = x.reshape(rows, turned, half, 2)
+        cos, sin = cos.reshape(rows, 1, half, 1), sin.reshape(rows, 1, half, 1)
+    left, right = x.part(0, x.width // 2), x.part(x.width // 2, None)
+    rotated = concat([left * cos - right * sin, right * cos + left * sin]).reshape(*heads.shape)
+    known = positions.within(len(a.cos_sin)).reshape(rows, 1, 1)
+    a.qkv.assign(concat([where(known, rotated, heads), qkv.part(turned, None, 1)], axis=1))
+
+
+def pack_weight(a: Call) -> list[Value]:
+    features, depth = a.weight.shape
+    padded = concat([a.weight.wide(), full((-features % _PANEL, depth), 0.0)], axis=0)
+    return [padded.reshape(len(padded) // _PANEL, _PANEL, depth).transpose(0, 2, 1)]
+
+
+def linear(a: Call) -> list[Value]:
+    panels, (rows, depth) = len(a.weight), a.x.shape
+    by_panel = a.x.reshape(1, rows, depth) @ a.weight.wide()
+    product = by_panel.transpose(1, 0, 2).reshape(rows, panels * _PANEL).part(0, a.features)
+    return [_plus(_plus(product, _vector(a.bias)), a.residual)]
+
+
+def embedding(a: Call) -> list[Value]:
+    ids, (panels, depth, _) = a.ids.column(), a.weight.shape
+    rows = len(ids)
+    features = a.weight.select(ids // _PANEL).reshape(rows * depth, _PANEL)
+    found = take(features, (ids % _PANEL).expand(rows, depth).reshape(rows * depth, 1))
+    return [_plus(where(ids.within(panels * _PANEL), found.reshape(rows, depth), 0), a.residual)]

@@ -9,7 +9,7 @@ INSTALL := -m pip install --quiet --disable-pip-version-check
 CXX_SOURCES = $(shell find custom_ops tests tools -regex '.*\.\(h\|cc\|cu\|cuh\|xpu\)')
 
 .PHONY: bench run test build lint build-sanitized sanitize check-cuda check-xpu \
-  test-install setup clean
+  check-ray test-install setup clean
 
 run: build
 	$(BIN)/fastgen generate --input_text "Born in north-east France, Soyer trained as a" --max_output_len 64
@@ -73,6 +73,11 @@ bench: build .venv-bench/.peers
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(INSTALL) --no-binary llama-cpp-python --requirement $<
 	@touch $@
+
+# Each Serve replica binds a port on every interface, so Ray gets a network that has only loopback.
+check-ray: build $(VENV)/.group-test $(VENV)/.group-ray
+	unshare --map-root-user --net sh -c 'PATH="$$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$$@"' \
+	sh $(BIN)/python -m pytest tests/server/check_ray.py $(PYTEST_ARGS)
 
 test-install:
 	$(PYTHON) tools/check_install.py $(INSTALL_ARGS)

@@ -25,9 +25,10 @@ except ImportError as error:
     ) from error
 
 # Masks are made on the engine's thread, so a format's CPU time is rationed: a reserve, which each
-# mask tops up. Ordinary masks take well under a millisecond.
+# mask tops up. Ordinary masks take 0.04 to 1.3 ms over 49,152 tokens, and more over more.
 _RESERVE_SECONDS = 0.25
 _SECONDS_PER_MASK = 0.01
+_RATIONED_TOKENS = 50_000
 
 # Forcing would allow only one tokenization of fixed text, which a ban could then rule out.
 _HEADER = '%llguidance {"no_forcing": true}\n'
@@ -61,6 +62,7 @@ class StructuredOutput:
         self._start.compute_bitmask()
         self._check(self._start)
         self._reserve = _RESERVE_SECONDS
+        self._scale = max(1, tokenizer.vocab_size / _RATIONED_TOKENS)
 
     def new_matcher(self) -> "_Matcher":
         return _Matcher(self, self._start.deep_copy())
@@ -76,7 +78,8 @@ class StructuredOutput:
         return np.frombuffer(bits, np.int32)
 
     def charge(self, seconds: float) -> None:
-        self._reserve = min(_RESERVE_SECONDS, self._reserve + _SECONDS_PER_MASK) - seconds
+        self._reserve = min(_RESERVE_SECONDS, self._reserve + _SECONDS_PER_MASK)
+        self._reserve -= seconds / self._scale
         if self._reserve < 0:
             raise FormatError(f"{self._name} cannot be used: its token masks are too costly")
 

@@ -15,6 +15,7 @@ MAX_CHOICES = 256  # prompts times n
 MAX_STOP_STRINGS = 64
 MAX_TOP_LOGPROBS = 20
 MAX_MESSAGES = 4096
+_SLICE_CHARACTERS = 8192
 
 # They cannot change the answer.
 _HARMLESS = {
@@ -86,6 +87,9 @@ def read_job(body: dict[str, Any], chat: bool, llm: LLM, model_name: str) -> Job
     job = Job(chat, prompts, params, stream, stream_usage, echo, logprobs, prompt_logprobs)
     if job.choices > MAX_CHOICES:
         raise bad_field("prompt", f"times n may be at most {MAX_CHOICES}, got {job.choices}")
+    for prompt in prompts:
+        if isinstance(text := getattr(prompt, "content", prompt), str):
+            _refuse_far_too_long(text, llm)
     return job
 
 
@@ -103,6 +107,16 @@ def refusal(error: ValueError | TypeError, body: dict[str, Any]) -> ApiError:
     param = next((word for word in message.split()[:6] if word in body), None)
     too_long = message.startswith(("the prompt", "prompt ")) and "context of" in message
     return ApiError(400, message, param=param, code="context_length_exceeded" if too_long else None)
+
+
+def _refuse_far_too_long(text: str, llm: LLM) -> None:
+    """Encoding holds the GIL, so a whole huge text would stop the engine for seconds."""
+    tokens = 0
+    for end in range(_SLICE_CHARACTERS, len(text), _SLICE_CHARACTERS):
+        tokens += len(llm.tokenizer.encode(text[end - _SLICE_CHARACTERS : end], False))
+        # Twice the context, since a cut can add tokens. The engine makes the exact check.
+        if tokens > 2 * llm.max_model_len:
+            raise ValueError(f"the prompt is far longer than the context of {llm.max_model_len}")
 
 
 def _stream_usage(options: object) -> bool:

@@ -114,6 +114,23 @@ def test_a_slow_schema_stalls_no_other_and_its_client_may_leave(start, monkeypat
     assert api.llm.stats().generated_tokens == 4
 
 
+def test_a_huge_prompt_is_refused_without_being_encoded(start, monkeypatch):
+    api, lengths = start(), []
+    encode = api.llm.tokenizer.encode
+    monkeypatch.setattr(
+        api.llm.tokenizer,
+        "encode",
+        lambda text, *rest: lengths.append(len(text)) or encode(text, *rest),
+    )
+    text = "a b " * 30_000
+    assert api.call({"prompt": text}).status == 400
+    assert (
+        api.call({"messages": [{"role": "user", "content": text}]}, "/v1/chat/completions").status
+        == 400
+    )
+    assert 0 < sum(lengths) < 20_000
+
+
 def test_a_full_queue_is_a_429_while_health_answers(start):
     api = start(max_queue=3)
     held = [api.send({**SHORT, "n": 2})]

@@ -1,14 +1,14 @@
 """A model, ready to generate."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from functools import partial
-from typing import Any, Literal, overload
+from functools import partial, wraps
+from typing import Any, Concatenate, Literal, ParamSpec, overload
 
 from fastgen.engine import checks
 from fastgen.engine.admission import Params
 from fastgen.engine.driver import Driver
-from fastgen.engine.engine import DEFAULT_MODEL, Engine, ModelSource
+from fastgen.engine.engine import Engine
 from fastgen.engine.params import SamplingParams
 from fastgen.engine.prompt import Prompt, PromptLike
 from fastgen.engine.request import Callback, Request
@@ -23,6 +23,14 @@ from fastgen.engine.token_stream import TokenStream
 from fastgen.text.chat import Messages
 
 Prompts = PromptLike | Iterable[PromptLike]
+_P = ParamSpec("_P")
+
+
+def _with_signature_of(
+    source: Callable[Concatenate[Any, _P], None],
+) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, _P], None]]:
+    """For `help` and type checkers, on a method that passes all its arguments to `source`."""
+    return wraps(source, assigned=())
 
 
 class _Pending:
@@ -47,21 +55,16 @@ class LLM:
         model: a hub name or a folder.
         revision: the hub branch, tag or commit.
         tokenizer: a folder, hub name, `tokenizers.Tokenizer` or tiktoken `Encoding`.
-        **options: the rest of `Engine`'s: max_model_len, device, threads, dtype, quantization,
+        The rest are also `Engine`'s: max_model_len, device, threads, dtype, quantization,
             max_batch_size, max_batch_tokens, block_size, prefix_cache, num_blocks, cache_bytes,
             draft_model, draft_tokens and ngram_size.
 
     It has the attributes of `Engine`.
     """
 
-    def __init__(
-        self,
-        model: ModelSource = DEFAULT_MODEL,
-        revision: str | None = None,
-        tokenizer: Any = None,
-        **options: Any,
-    ) -> None:
-        self._engine = engine = Engine(model, revision, tokenizer, **options)
+    @_with_signature_of(Engine.__init__)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._engine = engine = Engine(*arguments, **options)
         self._driver = Driver(engine)
         self.model_name = engine.model_name
         self.tokenizer = engine.tokenizer

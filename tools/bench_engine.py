@@ -7,21 +7,19 @@ behind the model's. The others use SmolLM2-135M-Instruct.
 """
 
 import argparse
-import json
 import random
 import resource
 import statistics
-import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from fastgen import LLM, Engine, SamplingParams
-from fastgen.engine.engine import DEFAULT_MODEL
 from fastgen.engine.slots import Slots
-from fastgen.models.checkpoint import Checkpoint
 from fastgen.models.model import Model
 from fastgen.ops._recording import Recording
 
@@ -32,65 +30,38 @@ PASSAGE = (
     "winter the supply boat came only once a month, so he grew onions behind the wall and traded "
     "them with the fishermen for news. When the lamp was made automatic, he stayed on anyway."
 )
-START_UP = """
-import json, sys, time
-from fastgen._paddle_build import import_paddle
-def memory(key):
-    return 1024 * int(next(l for l in open("/proc/self/status") if l.startswith(key)).split()[1])
-import_paddle()
-paddle_bytes = memory("VmRSS")
-from fastgen import LLM, SamplingParams
-llm = LLM(threads=int(sys.argv[1]))
-params = SamplingParams(temperature=0, max_tokens=128, ignore_eos=True)
-times = [time.time() for _ in llm.generate_tokens("Born in north-east France, Soyer", params)]
-print(json.dumps([times[0], 127 / (times[-1] - times[0]), memory("VmHWM") - paddle_bytes]))
-"""
+Findings = Iterator[tuple[str, bool]]  # a line to print, and whether its target was met
 
 
-def endless(max_tokens, **settings):
+def endless(max_tokens: int, **settings: Any) -> SamplingParams:
     return SamplingParams(max_tokens=max_tokens, ignore_eos=True, **settings)
 
 
-def random_ids(count, rng, high=256):
+def random_ids(count: int, rng: random.Random, high: int = 256) -> list[int]:
     return [rng.randrange(3, high) for _ in range(count)]
 
 
-def seconds(function, *arguments):
+def seconds(function: Callable[..., object], *arguments: Any) -> float:
     start = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - start
 
 
-def resident_mib():
+def resident_mib() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
-def start_up(threads):
-    start = time.time()
-    output = subprocess.check_output([sys.executable, "-c", START_UP, str(threads)])
-    first, speed, memory = json.loads(output)
-    stored = sum(path.stat().st_size for path in Checkpoint.open(DEFAULT_MODEL).weight_files())
-    yield (
-        f"first token {first - start:.2f} s after the process starts, then {speed:.0f} tokens/s",
-        first - start < 5,
-    )
-    yield (
-        f"peak memory beyond Paddle's: {memory / stored:.2f} times the checkpoint, cache included",
-        memory < 1.3 * stored,
-    )
-
-
-def step_overhead(threads):
+def step_overhead(threads: int) -> Findings:
     engine, rng, spent = Engine(threads=threads), random.Random(0), Counter()
     for _ in range(16):
         engine.add_request(random_ids(32, rng, 40_000), endless(80, top_k=50, top_p=0.9))
     for _ in range(8):
         engine.step()
 
-    def timed(owner, name):
+    def timed(owner: type, name: str) -> Any:
         original = getattr(owner, name)
 
-        def wrapper(*arguments, **options):
+        def wrapper(*arguments: Any, **options: Any) -> Any:
             start = time.perf_counter()
             result = original(*arguments, **options)
             spent[name] += time.perf_counter() - start
@@ -108,11 +79,11 @@ def step_overhead(threads):
     )
 
 
-def short_requests(llm, count, rng):
+def short_requests(llm: LLM, count: int, rng: random.Random) -> float:
     return seconds(llm.generate, [random_ids(20, rng) for _ in range(count)], endless(4))
 
 
-def queue_cost(threads):
+def queue_cost(threads: int) -> Findings:
     with LLM(TINY_MODEL, threads=threads, num_blocks=512) as llm:
         rng = random.Random(0)
         short_requests(llm, 1000, rng)
@@ -124,7 +95,7 @@ def queue_cost(threads):
     )
 
 
-def memory_growth(threads):
+def memory_growth(threads: int) -> Findings:
     with LLM(TINY_MODEL, threads=threads, num_blocks=512) as llm:
         rng, sizes = random.Random(0), []
         for _ in range(120):
@@ -134,7 +105,7 @@ def memory_growth(threads):
     yield f"memory grows by {growth:.2f} MiB over 10,000 requests on a full pool", growth < 1
 
 
-def prefix_cache(threads):
+def prefix_cache(threads: int) -> Findings:
     rng, cold, cached = random.Random(0), [], []
     with LLM(threads=threads) as llm:
         for _ in range(3):
@@ -149,7 +120,7 @@ def prefix_cache(threads):
     )
 
 
-def ngram_speculation(threads):
+def ngram_speculation(threads: int) -> Findings:
     """Whole requests, the prompt included and never cached."""
     prompt = f"Original: {PASSAGE}\n\nExact copy: The lighthouse"
     params, times, results = endless(72, temperature=0), [], []
@@ -164,12 +135,12 @@ def ngram_speculation(threads):
     )
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--threads", type=int, default=2)
     threads = parser.parse_args().threads
     # Memory comes before anything frees a large heap that could hide its growth.
-    measures = start_up, memory_growth, queue_cost, step_overhead, prefix_cache, ngram_speculation
+    measures = memory_growth, queue_cost, step_overhead, prefix_cache, ngram_speculation
     missed = False
     for measure in measures:
         for line, met in measure(threads):

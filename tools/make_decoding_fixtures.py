@@ -11,6 +11,7 @@ diverse beams; 4.57 keeps their scorer, and fetches the loop from the hub as rem
 import json
 import random
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -71,7 +72,7 @@ SEARCHES = {
 }
 
 
-def generate(model, prompt_ids, settings):
+def generate(model: Any, prompt_ids: list[int], settings: dict[str, Any]) -> dict[str, Any]:
     inputs = torch.tensor([prompt_ids])
     output = model.generate(
         inputs,
@@ -91,7 +92,7 @@ def generate(model, prompt_ids, settings):
     return case
 
 
-def write_real_cases():
+def write_real_cases() -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     cases = {}
@@ -110,7 +111,7 @@ def write_real_cases():
     write("smollm2.json", cases, model=MODEL, score=scored)
 
 
-def random_search(rng, vocab_size):
+def random_search(rng: random.Random, vocab_size: int) -> Any:
     """The end token is favoured, so that beams end often and every stopping rule is met."""
     groups, width = rng.choice([(1, 2), (1, 3), (1, 5), (2, 1), (2, 2), (3, 2)])
     settings = {
@@ -129,7 +130,7 @@ def random_search(rng, vocab_size):
     return settings | rng.choice(extras)
 
 
-def write_random_cases():
+def write_random_cases() -> None:
     folder = FIXTURES / "models/llama"
     # transformers 5 wrote the config, with the rotary base where 4 does not look.
     theta = json.loads((folder / "config.json").read_text())["rope_parameters"]["rope_theta"]
@@ -144,7 +145,7 @@ def write_random_cases():
     write("tiny_beams.json", cases)
 
 
-def write(name, cases, **more):
+def write(name: str, cases: list[dict[str, Any]], **more: Any) -> None:
     """A case to a line."""
     head = json.dumps({"transformers": transformers.__version__, **more})
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(case)}" for key, case in cases.items())

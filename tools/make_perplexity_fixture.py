@@ -6,6 +6,7 @@ Run it in an environment with torch and transformers.
 import json
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -15,7 +16,7 @@ FIXTURES = Path(__file__).parents[1] / "tests" / "fixtures"
 IGNORED = -100
 
 
-def perplexity(model, ids, window, stride):
+def perplexity(model: Any, ids: Any, window: int, stride: int) -> Any:
     """Sliding windows, with the tokens that an earlier window scored masked out of the loss."""
     loss, scored, previous_end = 0.0, 0, 0
     for start in range(0, len(ids), stride):
@@ -32,7 +33,7 @@ def perplexity(model, ids, window, stride):
     return {"window": window, "stride": stride, "tokens": scored, "value": math.exp(loss / scored)}
 
 
-def main():
+def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     text = (FIXTURES / "perplexity.txt").read_text(encoding="utf-8")
     ids = transformers.AutoTokenizer.from_pretrained(MODEL)(text).input_ids

@@ -54,8 +54,10 @@ endif
 	$(SANITIZED) FASTGEN_CUDA_TARGET=cuda-simulator \
 	  $(BIN)/python -m pytest --capture=sys tests/simulators/cuda $(PYTEST_ARGS)
 
-# The XPU's kernels on the simulator, which reuses the build of the core. See docs/xpu.md.
+# The XPU's kernels on the simulator, which reuses the build of the core; then the composite back
+# end, and the executor on a plug-in device. See docs/xpu.md and docs/composite.md.
 XPU_TESTS := tests/simulators/xpu
+COMPOSITE_TESTS := tests/ops/test_composite.py tests/simulators/plugin_device
 XPU_CHECK_ARGS ?= --full
 check-xpu: export FASTGEN_NATIVE_DIR = $(CURDIR)/build/xpu-simulator/native
 check-xpu: build $(VENV)/.group-test
@@ -64,6 +66,9 @@ check-xpu: build $(VENV)/.group-test
 	$(BIN)/cmake --build build/xpu-simulator
 	$(BIN)/python -m fastgen check --backend xpu-simulator $(XPU_CHECK_ARGS)
 	$(BIN)/python -m pytest $(XPU_TESTS) $(PYTEST_ARGS)
+	$(if $(XPU_CHECK_ARGS),env -u FASTGEN_NATIVE_DIR $(BIN)/fastgen check --backend composite $(XPU_CHECK_ARGS))
+	env -u FASTGEN_NATIVE_DIR FASTGEN_TEST_TIER=$(if $(filter --full,$(XPU_CHECK_ARGS)),full,quick) \
+	  $(BIN)/python -m pytest $(COMPOSITE_TESTS) $(PYTEST_ARGS)
 
 # The peers get an environment of their own, in which pip compiles llama.cpp for this CPU.
 bench: build .venv-bench/.peers

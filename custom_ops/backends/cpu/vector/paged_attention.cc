@@ -282,7 +282,8 @@ void attend_rows(const PagedAttention& op, int64_t row, int64_t end, int64_t kv_
 
 void run(const PagedAttention& op) {
   const int64_t rows = op.qkv.dim(0);
-  parallel_for(rows, op.qkv.dim(1), [&](int64_t begin, int64_t end) {
+  // Each element of a key lands in a cache line of its own.
+  parallel_for(rows, 16 * op.kv_heads() * op.head_size(), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) store_in_cache(op, row);
   });
   // Items run along the rows of one key head, so that a task reuses that head's keys.

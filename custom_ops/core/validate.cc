@@ -1,6 +1,7 @@
 #include "core/validate.h"
 
 #include <algorithm>
+#include <string_view>
 
 namespace fastgen {
 namespace {
@@ -83,6 +84,56 @@ const Field* first_of_variable(const Schema& schema, char variable, void* op) {
   return nullptr;
 }
 
+// The memory of a call's tensors. A kernel trusts the lengths and indices that it has checked, so
+// its own writes must not be able to change them.
+class Extents {
+ public:
+  Extents(const Schema& schema, void* op) {
+    for (const Field& field : schema.fields) {
+      if (!field.has_tensor()) continue;
+      const Tensor& tensor = field.tensor(op);
+      if (!tensor.data || tensor.size() == 0) continue;
+      const auto begin = reinterpret_cast<uintptr_t>(tensor.data);
+      extents_[count_++] = {&field, begin, begin + tensor.size() * size_of(tensor.dtype)};
+    }
+  }
+
+  void check_apart(const char* op) const {
+    for (const Extent* written = extents_; written < extents_ + count_; ++written) {
+      if (written->field->role == Role::kIn) continue;
+      for (const Extent* other = extents_; other < extents_ + count_; ++other) {
+        if (other == written || !overlap(*written, *other) || may_share(*written, *other)) continue;
+        fail(op, "%s%s is written to, so it must have memory of its own, but it overlaps %s%s",
+             prefix(*written), written->field->name, prefix(*other), other->field->name);
+      }
+    }
+  }
+
+ private:
+  struct Extent {
+    const Field* field;
+    uintptr_t begin, end;
+  };
+
+  static const char* prefix(const Extent& extent) {
+    return extent.field->role == Role::kOut ? "output " : "";
+  }
+  // A device's addresses need not differ from the host's.
+  static bool overlap(const Extent& a, const Extent& b) {
+    return a.begin < b.end && b.begin < a.end && a.field->on_host == b.field->on_host;
+  }
+  // A FastDeploy loop may pass its sampled ids for both, and a row touches only its own entry.
+  static bool may_share(const Extent& a, const Extent& b) {
+    const auto is_sampled = [](std::string_view name) {
+      return name == "topk_ids" || name == "next_tokens";
+    };
+    return a.begin == b.begin && is_sampled(a.field->name) && is_sampled(b.field->name);
+  }
+
+  Extent extents_[sizeof(OpStorage) / sizeof(Tensor)];
+  size_t count_ = 0;
+};
+
 }  // namespace
 
 void set_shape(const Schema& schema, const Field& field, void* op, const int64_t* shape, int rank) {
@@ -137,9 +188,11 @@ void validate(const Schema& schema, void* op) {
       fail(schema.name, "%s must be a tensor, got None", field.name);
     }
   }
+  const Extents extents(schema, op);  // while the caller's outputs still have their own shapes
   infer_dtypes(schema, op);
   infer_shapes(schema, op);
   schema.check(op);
+  extents.check_apart(schema.name);
 }
 
 void check_output(const Schema& schema, const Field& field, const Tensor& expected,
@@ -151,8 +204,9 @@ void check_output(const Schema& schema, const Field& field, const Tensor& expect
   }
   const std::string came =
       given.present() ? std::string(name_of(given.dtype)) + " " + shape_text(given) : "None";
-  fail(schema.name, "output %s must be %s %s, got %s", field.name, name_of(expected.dtype),
-       shape_text(expected).c_str(), came.c_str());
+  fail(schema.name, "output %s must be %s%s %s, got %s", field.name,
+       expected.size() ? "" : "None or ", name_of(expected.dtype), shape_text(expected).c_str(),
+       came.c_str());
 }
 
 }  // namespace fastgen

@@ -88,9 +88,25 @@ FASTGEN_INLINE F32 load(const Float16* source) {
 FASTGEN_INLINE void store(float* target, F32 vector) { store_bits(target, vector); }
 FASTGEN_INLINE void store(uint32_t* target, U32 vector) { store_bits(target, vector); }
 
-template <class Half>
-FASTGEN_INLINE void store(Half* target, F32 vector) {
-  for (int lane = 0; lane < kLanes; ++lane) target[lane] = narrow<Half>(vector[lane]);
+// These two give the bits of rules/half.h, on all lanes at once.
+FASTGEN_INLINE void store(BFloat16* target, F32 vector) {
+  const U32 bits = U32(vector);
+  const U32 rounded = vector != vector ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1);
+  store_bits(target, __builtin_convertvector(rounded >> 16, U16));
+}
+
+FASTGEN_INLINE void store(Float16* target, F32 vector) {
+#if defined(__AVX2__)
+  // The instruction would keep a NaN's payload.
+  const F32 plain = vector != vector ? F32((U32(vector) & 0x80000000u) | 0x7fc00000u) : vector;
+#if defined(__AVX512F__)
+  store_bits(target, _mm512_maskz_cvtps_ph(0xffff, plain, _MM_FROUND_TO_NEAREST_INT));
+#else
+  store_bits(target, _mm256_cvtps_ph(plain, _MM_FROUND_TO_NEAREST_INT));
+#endif
+#else
+  for (int lane = 0; lane < kLanes; ++lane) target[lane] = narrow<Float16>(vector[lane]);
+#endif
 }
 
 // The first `count` elements, if that is less than a vector; the other lanes are zero.

@@ -17,15 +17,7 @@ template <class T>
 void divide(T* values, int64_t count, float divisor) {
   int64_t index = 0;
   for (; index + kLanes <= count; index += kLanes) {
-    const F32 quotient = load(values + index) / divisor;
-    if constexpr (std::is_same_v<T, BFloat16>) {  // rules::to_bfloat16, on all lanes at once
-      const U32 bits = U32(quotient);
-      const U32 rounded =
-          quotient != quotient ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1);
-      store_bits(values + index, __builtin_convertvector(rounded >> 16, U16));
-    } else {
-      store(values + index, quotient);
-    }
+    store(values + index, load(values + index) / divisor);
   }
   for (; index < count; ++index) values[index] = narrow<T>(widen(values[index]) / divisor);
 }

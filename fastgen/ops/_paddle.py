@@ -1,6 +1,7 @@
 """Calls the ops on Paddle tensors, eagerly or in a static graph."""
 
 import ctypes
+import os
 from typing import TYPE_CHECKING, Any
 
 from fastgen._paddle_build import import_paddle
@@ -16,6 +17,8 @@ paddle = import_paddle()
 _is_eager = paddle.in_dynamic_mode
 # Without this flag, and on plug-in devices, Paddle cannot view a tensor as another dtype.
 _has_views = paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]
+# Where `to_static` breaks a graph at an op, it would otherwise rewrite our bytecode, and wrongly.
+paddle.framework.core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
 
 
 class PaddleBinding:
@@ -45,9 +48,7 @@ class PaddleBinding:
             raise RuntimeError(
                 f"{op.name}: FASTGEN_BACKEND=composite needs eager mode, got a static graph"
             )
-        call = op.native.paddle_arguments(arguments, out, (paddle.pir.Value, paddle.Tensor))
-        outputs: list[Array] = paddle._C_ops._run_custom_op(*call)
-        return outputs[: op.output_count] if out is None else list(out)
+        return _add_to_graph(op, arguments, out)
 
     def _run_natively(self, op: "Op", arguments: "Arguments") -> None:
         op.native.call_paddle(arguments, None, paddle.Tensor, self._eager_function, False)
@@ -70,3 +71,17 @@ class PaddleBinding:
         size = [2, rows if rows >= 0 else paddle.shape(like)[0]]
         halves = paddle.randint(0, 2**31 - 1, size, dtype="int64")
         return halves[0] * 2**31 + halves[1]
+
+
+def _add_to_graph(op: "Op", arguments: "Arguments", out: "Outputs | None") -> list[Array]:
+    call = op.native.paddle_arguments(arguments, out, (paddle.pir.Value, paddle.Tensor))
+    changed = [arguments.get(field["name"]) for field in op.fields if field["role"] == "inout"]
+    if out is not None or any(tensor is not None for tensor in changed):
+        # This pass merges equal expressions of a graph's input even across a write to it, so a
+        # later read would see the old contents. It has no switch for one graph.
+        paddle.set_flags({"FLAGS_enable_cse_in_dy2st": False})
+    outputs: list[Array] = paddle._C_ops._run_custom_op(*call)
+    for output in outputs:
+        if output is not None:
+            output.stop_gradient = True  # or Paddle looks for a backward op
+    return outputs[: op.output_count] if out is None else list(out)

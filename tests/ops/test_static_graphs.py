@@ -7,8 +7,17 @@ from paddle.static import InputSpec
 
 from fastgen import ops
 from fastgen.ops._runtime import native
+from fastgen.testing.compare import compare
+from fastgen.testing.record import arrays_of
+from fastgen.testing.records import RECORDS
+from fastgen.testing.targets.paddle import PaddleTarget
 
 MODES = pytest.mark.parametrize("full_graph", [True, False])
+
+
+@pytest.fixture(autouse=True)
+def paddles_default_passes():
+    paddle.set_flags({"FLAGS_enable_cse_in_dy2st": True})
 
 
 @pytest.fixture
@@ -97,3 +106,67 @@ def test_tensors_from_outside_the_graph_are_captured(inputs, full_graph):
 
     static = paddle.jit.to_static(penalise, full_graph=full_graph)
     assert static(logits).tolist() == penalise(logits).tolist()
+
+
+@pytest.mark.parametrize("name", [name for name in RECORDS if name in ops.__all__])
+def test_each_op_in_a_graph_between_two_reads_of_its_arguments(name):
+    record, target = RECORDS[name], PaddleTarget("paddle")
+    example = record.example()
+    arrays, expected = arrays_of(example), record.expect(example)
+
+    def graph(tensors):
+        before = {key: tensor.clone() for key, tensor in tensors.items()}
+        results = record.call(example | tensors, None)
+        after = {key: tensor.clone() for key, tensor in tensors.items()}
+        return before, after, list(results)
+
+    tensors = {key: target.put(array.copy(), False) for key, array in arrays.items()}
+    before, after, results = paddle.jit.to_static(graph, full_graph=True)(tensors)
+    after |= dict(zip(record.outputs, results, strict=False))
+    compare({key: target.get(tensor) for key, tensor in before.items()}, arrays)
+    compare({key: target.get(t) for key, t in after.items() if t is not None}, expected)
+
+
+@MODES
+@pytest.mark.parametrize("captured", [True, False])
+def test_each_unrolled_step_reads_the_state_that_the_last_one_left(full_graph, captured):
+    history, finish = paddle.full([1, 4], -1, "int64"), paddle.zeros([1], "int32")
+    lengths = [paddle.zeros([1], "int64") for _ in range(2)]
+
+    def steps(logits, given):
+        seen = history if captured else given
+        sums = []
+        for _ in range(3):
+            out = ops.sample(logits, seed=0, temperature=0, history=seen, presence_penalty=9.0)
+            ops.advance_slots(out.tokens, seen, lengths[0], lengths[1], finish)
+            sums.append(seen.sum())
+        return paddle.stack(sums)
+
+    static = paddle.jit.to_static(steps, full_graph=full_graph)
+    assert static(paddle.to_tensor([[1.0, 2.0, 3.0]]), history).tolist() == [-1, 1, 2]
+    assert history.tolist() == [[2, 1, 0, -1]]
+
+
+def test_an_op_still_runs_where_bytecode_translation_breaks_the_graph(inputs):
+    call = RECORDS["get_token_penalty"].call
+
+    def step(tensors):
+        arguments = {}
+        arguments.update(zip("abc", tensors, strict=True))
+        return call(arguments, None)
+
+    (got,) = paddle.jit.to_static(step, full_graph=False)(inputs)
+    assert got.tolist() == ops.get_token_penalty(*inputs).tolist()
+
+
+@MODES
+def test_logits_from_a_trainable_layer_need_no_backward_op(inputs, full_graph):
+    ids, logits, penalty = inputs
+    layer = paddle.nn.Linear(90, 90)
+
+    def step(x):
+        return penalise_and_sample(ids, layer(x), penalty)
+
+    got = paddle.jit.to_static(step, full_graph=full_graph)(logits)
+    assert got[1].tolist() == step(logits)[1].tolist()
+    assert got[0].stop_gradient

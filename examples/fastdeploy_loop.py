@@ -2,6 +2,9 @@
 
 The pool of cache blocks is too small for all prompts at once, so rows get parked and restarted.
 Run `python examples/fastdeploy_loop.py`.
+
+Only `fastgen.ops` is public here. The model and tokenizer stand in for your engine's own: they come
+from fastgen's internal modules, which may change between releases.
 """
 
 from types import SimpleNamespace
@@ -102,15 +105,8 @@ def decode(model, prompts, end_ids):
         ops.step_paddle(
             *(s.stop_flags, s.this_time, s.prompt_lens, s.encoder, s.decoder),
             *(s.tables, s.host_blocks, s.is_block_step, s.parked, s.parked_len),
-            *(
-                s.restarted,
-                s.restarted_len,
-                s.needy,
-                s.needy_len,
-                s.pool_blocks,
-                s.free,
-                s.free_len,
-            ),
+            *(s.restarted, s.restarted_len, s.needy, s.needy_len),
+            *(s.pool_blocks, s.free, s.free_len),
             *(s.input_ids, s.pre_ids, s.step_idx, s.next_tokens, s.first_tokens, BLOCK_SIZE, 0),
         )
         restarts += int((s.encoder > 0).sum())

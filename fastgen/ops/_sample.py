@@ -119,6 +119,8 @@ def process_logits(
     It takes the settings of `sample`, except `seed`, `logprobs` and `top_logprobs`. The result is
     float32, divided by the temperature, with -inf for every token that was removed.
     """
+    if out is not None and not isinstance(out, ProcessedLogits):
+        raise TypeError(f"process_logits: out must be a ProcessedLogits, got {type(out).__name__}")
     return ProcessedLogits(*_process_logits.run({"logits": logits, **settings}, out, stream))
 
 

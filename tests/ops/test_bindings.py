@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 import pytest
 
-from fastgen.ops import SampleOutput, advance_slots, get_token_penalty, sample
+from fastgen.ops import SampleOutput, advance_slots, get_token_penalty, process_logits, sample
 from fastgen.ops._model import rms_norm
 from fastgen.ops._recording import Recording
 
@@ -55,6 +55,13 @@ def test_outputs_go_into_the_callers_arrays(make):
     assert (values(out.tokens), values(out.status)) == ([0, 0], [0, 0])
     with pytest.raises(ValueError, match=r"output logprobs must be float32 \[2\], got None"):
         sample(make(LOGITS), logprobs=True, out=out)
+
+
+def test_a_wrong_out_says_what_to_pass():
+    with pytest.raises(ValueError, match=r"output logprobs must be None or float32 \[0\]"):
+        sample(LOGITS, out=sample(LOGITS, logprobs=True))
+    with pytest.raises(TypeError, match="process_logits: out must be a ProcessedLogits"):
+        process_logits(LOGITS, out=LOGITS.copy())
 
 
 def test_strided_and_offset_inputs_are_read_correctly(make):

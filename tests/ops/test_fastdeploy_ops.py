@@ -1,5 +1,6 @@
 """The worked examples of docs/fastdeploy-*.md, through each way of calling the ops."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -250,3 +251,16 @@ def test_a_column_vector_may_have_open_dimensions_in_a_graph():
     specs = [paddle.static.InputSpec([None, None])] * 2
     static = paddle.jit.to_static(keep_maxima, input_spec=specs, full_graph=True)
     assert static(paddle.to_tensor([[0.25, 0.75]]), paddle.ones([1, 1])).tolist() == [[0, 0.75]]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_every_16_bit_value_is_rounded_to_nearest_even(dtype):
+    temperatures = np.array([2, 3, 0.3, 2 / 3], np.float32)
+    logits = np.tile(np.arange(2**16, dtype=np.uint16).view(dtype), (4, 1))
+    none, zeros, ones = np.full((4, 1), -1), np.zeros(4, dtype), np.ones(4, dtype)
+    with np.errstate(all="ignore"):
+        expected = (logits.astype(np.float32) / temperatures[:, None]).astype(dtype)
+        ops.get_token_penalty_multi_scores(
+            none, logits, ones, zeros, zeros, temperatures, none, none, none, none
+        )
+        np.testing.assert_array_equal(logits.astype(np.float32), expected.astype(np.float32))

@@ -47,6 +47,27 @@ void* stream_of([[maybe_unused]] const paddle::Tensor& tensor) {
   return nullptr;
 }
 
+// Paddle allocates on its current card and gives that card's stream, whichever holds the tensors.
+class CardGuard {
+ public:
+  explicit CardGuard([[maybe_unused]] const paddle::Tensor& tensor) {
+#ifdef FASTGEN_PADDLE_CUDA
+    if (tensor.is_gpu()) gpu_.emplace(tensor.place().GetDeviceId());
+#endif
+#ifdef PADDLE_WITH_XPU
+    if (tensor.is_xpu()) xpu_.emplace(tensor.place().GetDeviceId());
+#endif
+  }
+
+ private:
+#ifdef FASTGEN_PADDLE_CUDA
+  std::optional<CudaDeviceGuard> gpu_;
+#endif
+#ifdef PADDLE_WITH_XPU
+  std::optional<phi::backends::xpu::XPUDeviceGuard> xpu_;
+#endif
+};
+
 thread_local Recording* recording = nullptr;
 
 }  // namespace
@@ -139,6 +160,7 @@ std::vector<paddle::Tensor> PaddleCall::prepare() {
   kernel_ = kernel_for(schema_, device);
   if (recording && device != Device::kCpu) fail(schema_.name, "only CPU calls can be recorded");
 
+  const CardGuard guard(*lead_);
   std::vector<paddle::Tensor> outputs;
   for (const Field& field : schema_.fields) {
     if (into_ || field.role != Role::kOut) continue;
@@ -151,11 +173,7 @@ std::vector<paddle::Tensor> PaddleCall::prepare() {
 
 void PaddleCall::run() {
   const int device = lead_->place().GetDeviceId();
-#ifdef PADDLE_WITH_XPU
-  // A launch goes to the current device, which need not be the tensors'.
-  std::optional<phi::backends::xpu::XPUDeviceGuard> guard;
-  if (lead_->is_xpu()) guard.emplace(device);
-#endif
+  const CardGuard guard(*lead_);
   kernel_(&op_, Context{stream_of(*lead_), device, &scratch, this, &read_scratch});
   if (recording) recording->add(kernel_, op_);
 }

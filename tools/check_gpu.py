@@ -1,8 +1,8 @@
 """Builds fastgen without Paddle, then checks and measures it on this machine's GPU.
 
-It needs nvcc, CMake, Ninja, pybind11, pytest and PyTorch, and no network. CuPy, compute-sanitizer
-and FlashInfer are used if they are installed. It ends within ten minutes; a stage that is cut short
-has failed.
+It needs nvcc, CMake, Ninja, pybind11, pytest, ml_dtypes and PyTorch, and no network. CuPy,
+compute-sanitizer and FlashInfer are used if they are installed. It ends within ten minutes; a stage
+that is cut short has failed.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -19,8 +20,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 540
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short"]
-KERNEL_TESTS = [*PYTEST, "tests/simulators/cuda/test_kernels.py"]
+NEEDED = ("ml_dtypes", "numpy", "pybind11", "pytest", "torch")
+# Each test is named as it starts and explained as it fails, so a stage cut short still tells.
+PYTEST = [sys.executable, "-m", "pytest", "-v", "--no-summary", "--tb=short"]
+KERNEL_TESTS = [*PYTEST, "-p", "no:cacheprovider", "tests/simulators/cuda/test_kernels.py"]
+BENCHMARK = [sys.executable, "tools/cuda/benchmark.py"]
 
 
 @dataclass
@@ -34,14 +38,15 @@ class Stage:
 
 
 class Runner:
-    def __init__(self, logs: Path, environment: dict[str, str]) -> None:
-        self.logs, self.environment = logs, environment
+    def __init__(self, logs: Path, report: Path, environment: dict[str, str]) -> None:
+        self.logs, self.report, self.environment = logs, report, environment
+        self.lock = threading.Lock()
         self.deadline = time.monotonic() + SECONDS
         self.outcomes: dict[str, str] = {}
 
     def run(self, stage: Stage) -> bool:
         if stage.skip:
-            self.outcomes[stage.name] = f"skipped: {stage.skip}"
+            self.record(stage.name, f"skipped: {stage.skip}")
             return True
         start, log = time.monotonic(), self.logs / f"{stage.name}.log"
         with log.open("w") as output:
@@ -63,22 +68,25 @@ class Runner:
                     os.killpg(process.pid, signal.SIGKILL)
                     process.wait()
         passed = outcome == "passed"
-        self.outcomes[stage.name] = f"{outcome} ({time.monotonic() - start:.0f} s)"
-        lines = log.read_text(errors="replace").splitlines()
+        self.record(stage.name, f"{outcome} ({time.monotonic() - start:.0f} s)")
+        lines = [x for x in log.read_text(errors="replace").splitlines() if " PASSED" not in x]
         tail = lines if stage.shown else lines[-2 if passed else -30 :]
         print("\n".join([f"== {stage.name}: {self.outcomes[stage.name]}", *tail]), flush=True)
         return passed
 
-    def finish(self) -> None:
-        summary = "\n".join(f"{name:<12} {outcome}" for name, outcome in self.outcomes.items())
-        parts = [
-            f"== {name}\n{log.read_text(errors='replace')}"
-            for name, outcome in self.outcomes.items()
-            if (log := self.logs / f"{name}.log").exists() and not outcome.startswith("skipped")
-        ]
-        report = self.logs.parent / "report.txt"
-        report.write_text("\n".join([summary, *parts]))
-        print(f"\n{summary}\nAll output is in {report}")
+    def record(self, name: str, outcome: str) -> None:
+        """Rewrites the report, so that it survives whatever ends the run."""
+        with self.lock:
+            self.outcomes[name] = outcome
+            parts = [
+                f"== {name}\n{(self.logs / f'{name}.log').read_text(errors='replace')}"
+                for name, outcome in self.outcomes.items()
+                if not outcome.startswith("skipped")
+            ]
+            self.report.write_text("\n".join([self.summary(), *parts]))
+
+    def summary(self) -> str:
+        return "\n".join(f"{name:<12} {outcome}" for name, outcome in self.outcomes.items())
 
 
 def card_architecture() -> str:
@@ -89,6 +97,17 @@ def card_architecture() -> str:
     return probe.stdout.split()[-1]
 
 
+def flashinfer_stage(rehearsal: bool) -> Stage:
+    """It compiles its kernels on first use, which must not take the benchmark's time."""
+    code = (
+        "import torch; from flashinfer.sampling import top_k_top_p_sampling_from_logits as draw; "
+        "print([draw(torch.randn(rows, 131_072).cuda(), 50, 0.9)[0] for rows in (1, 32, 256)])"
+    )
+    absent = "" if find_spec("flashinfer") else "FlashInfer is not installed"
+    skip = "it needs a GPU" if rehearsal else absent
+    return Stage("flashinfer", [sys.executable, "-c", code], skip=skip, seconds=200)
+
+
 def checks(rehearsal: bool, path: str) -> list[Stage]:
     """The stages that can run side by side."""
     on_torch = {"FASTGEN_CUDA_TARGET": "cuda-simulator-torch" if rehearsal else "cuda-torch"}
@@ -97,9 +116,10 @@ def checks(rehearsal: bool, path: str) -> list[Stage]:
     no_cupy = no_gpu or ("" if find_spec("cupy") else "CuPy is not installed")
     sanitizer = shutil.which("compute-sanitizer", path=path) or ""
     no_sanitizer = no_gpu or ("" if sanitizer else "compute-sanitizer is not installed")
-    # Without the caching allocator, each array ends where its allocation does.
+    # Without the caching allocator and guard bands, an array ends where its allocation does.
     sanitized = on_torch | {"FASTGEN_CUDA_CASES": "6", "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     options = ["--error-exitcode", "9", "--report-api-errors", "no", "--print-limit", "20"]
+    options += ["--launch-timeout", "0"]  # it would give up on a Python that is slow to start
     on_cpu = [sys.executable, "-m", "fastgen", "check", "--backend", "cpu"]
     return [
         Stage("pytorch", KERNEL_TESTS, on_torch | cases),
@@ -120,6 +140,8 @@ def main() -> int:
     parser.add_argument("--out", type=Path, default=ROOT / "build/gpu", help="for report.txt")
     parser.add_argument("--rehearse", action="store_true", help="use the simulator, not a GPU")
     args = parser.parse_args()
+    if missing := [name for name in NEEDED if not find_spec(name)]:
+        sys.exit(f"check_gpu: this Python lacks {', '.join(missing)}")
     build = ROOT / ("build/gpu-rehearsal" if args.rehearse else "build/gpu")
     environment = os.environ | {
         "PATH": os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"]),
@@ -132,22 +154,26 @@ def main() -> int:
         "FASTGEN_CUDA": "0" if args.rehearse else "1",
         "FASTGEN_NATIVE_DIR": str(build / "native"),
     }
-    (args.out / "logs").mkdir(parents=True, exist_ok=True)
-    runner = Runner(args.out.resolve() / "logs", environment)
+    for folder in (args.out, build / "logs"):
+        folder.mkdir(parents=True, exist_ok=True)
+    runner = Runner(build / "logs", args.out.resolve() / "report.txt", environment)
     option = (
         "-DFASTGEN_CUDA_SIMULATOR=ON"
         if args.rehearse
         else f"-DCMAKE_CUDA_ARCHITECTURES={card_architecture()}-real"
     )
     builder = [sys.executable, "tools/packaging/native_build.py", str(build), option]
-    passed = [runner.run(Stage("build", builder))]
+    with ThreadPoolExecutor() as pool:
+        peer = flashinfer_stage(args.rehearse)
+        passed = list(pool.map(runner.run, [Stage("build", builder), peer]))
     if passed[0]:
         # Alone, so that nothing else uses the card.
-        benchmark = [sys.executable, "tools/cuda/benchmark.py"] + ["--rehearse"] * args.rehearse
+        benchmark = BENCHMARK + ["--rehearse"] * args.rehearse
+        benchmark += ["--flashinfer"] * (passed[1] and not peer.skip)
         passed.append(runner.run(Stage("benchmark", benchmark, seconds=120, shown=True)))
         with ThreadPoolExecutor(max(2, (os.cpu_count() or 1) // 2)) as pool:
             passed += pool.map(runner.run, checks(args.rehearse, environment["PATH"]))
-    runner.finish()
+    print(f"\n{runner.summary()}\nAll output is in {runner.report}")
     return 0 if all(passed) else 1
 
 

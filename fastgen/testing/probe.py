@@ -16,7 +16,8 @@ _BAND = 256  # elements on each side of a buffer
 # Bands would hide a stray read from AddressSanitizer. Without it, a stray write needs them, or it
 # spoils the heap and a later case takes the blame. An odd band leaves the data unaligned.
 _SANITIZED = hasattr(ctypes.CDLL(None), "__asan_init")
-_BANDS = (0, 0, 0, _BAND + 1) if _SANITIZED else (_BAND, _BAND + 1)
+_BANDS_IF_SANITIZED = (0, 0, 0, _BAND + 1)
+_BANDS = _BANDS_IF_SANITIZED if _SANITIZED else (_BAND, _BAND + 1)
 
 
 @cache

@@ -56,16 +56,6 @@ def sample_by_sorting(logits: torch.Tensor) -> torch.Tensor:
     return ids.gather(1, (probs / torch.empty_like(probs).exponential_()).argmax(-1, keepdim=True))
 
 
-def load_flashinfer(device: str) -> Callable[..., object] | None:
-    try:
-        sampler = importlib.import_module("flashinfer.sampling").top_k_top_p_sampling_from_logits
-        sampler(torch.randn(1, 1024, device=device), TOP_K, TOP_P)  # it compiles on first use
-    except Exception as error:
-        print(f"FlashInfer is left out: {type(error).__name__}: {error}")
-        return None
-    return sampler
-
-
 def fastgen_call(logits: torch.Tensor, **settings: object) -> Call:
     """With per-row seeds and all three penalties. Its tokens must be the CPU's."""
     rows, vocab = logits.shape
@@ -87,9 +77,7 @@ def fastgen_call(logits: torch.Tensor, **settings: object) -> Call:
     return lambda: ops.sample(logits, **settings, out=out, workspace=workspace)
 
 
-def sampler_times(
-    machine: Gpu | Rehearsal, rows: int, flashinfer: Callable[..., object] | None
-) -> dict[str, float]:
+def sampler_times(machine: Gpu | Rehearsal, rows: int, flashinfer: bool) -> dict[str, float]:
     logits = 3 * torch.randn(rows, machine.vocab, device=machine.device)
     calls = {
         "fastgen": fastgen_call(logits, top_k=TOP_K, top_p=TOP_P),
@@ -99,12 +87,14 @@ def sampler_times(
         "PyTorch sort": lambda: sample_by_sorting(logits),
     }
     if flashinfer:
-        calls["FlashInfer"] = lambda: flashinfer(logits, TOP_K, TOP_P)
+        peer = importlib.import_module("flashinfer.sampling").top_k_top_p_sampling_from_logits
+        calls["FlashInfer"] = lambda: peer(logits, TOP_K, TOP_P)
     return {name: machine.microseconds(call) for name, call in calls.items()}
 
 
-def report_sampler(machine: Gpu | Rehearsal, bytes_per_microsecond: float) -> None:
-    flashinfer = load_flashinfer(machine.device)
+def report_sampler(
+    machine: Gpu | Rehearsal, bytes_per_microsecond: float, flashinfer: bool
+) -> None:
     columns = [sampler_times(machine, rows, flashinfer) for rows in machine.batches]
     for rows, times in zip(machine.batches, columns, strict=True):
         times["one read, at copy bandwidth"] = rows * machine.vocab * 4 / bytes_per_microsecond
@@ -149,7 +139,9 @@ def report_attention(machine: Gpu | Rehearsal) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="use the simulator, not a GPU")
-    rehearsal = parser.parse_args().rehearse
+    parser.add_argument("--flashinfer", action="store_true", help="time FlashInfer too")
+    args = parser.parse_args()
+    rehearsal = args.rehearse
     machine = Rehearsal() if rehearsal else Gpu()
     torch.manual_seed(0)
     print(machine.name)
@@ -157,7 +149,7 @@ def main() -> None:
     bandwidth = 2 * machine.copied / machine.microseconds(lambda: target.copy_(source))
     print(f"Copy bandwidth, counting bytes read and written: {bandwidth / 1000:.0f} GB/s")
     with use_backend("cuda-simulator") if rehearsal else nullcontext():
-        report_sampler(machine, bandwidth)
+        report_sampler(machine, bandwidth, args.flashinfer)
         report_attention(machine)
 
 

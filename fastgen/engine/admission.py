@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastgen.engine import checks
+from fastgen.engine.failures import ContextExceeded
 from fastgen.engine.params import SamplingParams
 from fastgen.engine.prompt import EncodedPrompt, PromptEncoder, as_prompts
 from fastgen.engine.request import Callback, Request
@@ -35,7 +36,7 @@ class Limits:
         in_context = self.max_model_len - prompt_len
         least = 0 if params.max_tokens == 0 else max(1, params.min_tokens)
         if least > in_context:
-            raise ValueError(
+            raise ContextExceeded(
                 f"the prompt has {prompt_len} tokens, which leaves no room for {least} more in the "
                 f"context of {self.max_model_len}"
             )
@@ -94,7 +95,9 @@ class Admission:
             except (TypeError, ValueError) as error:
                 if len(prompts) == 1:
                     raise
-                kind = TypeError if isinstance(error, TypeError) else ValueError
+                kind = next(
+                    k for k in (ContextExceeded, TypeError, ValueError) if isinstance(error, k)
+                )
                 raise kind(f"prompt {index}: {error}") from None
             rules, request_id = resolved[id(own)], next(self._ids)
             requests.append(

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastgen.engine import host_sampling
-from fastgen.engine.host_sampling import RequestFailure, failure_for, top_log_probs
+from fastgen.engine.failures import RequestFailure
+from fastgen.engine.host_sampling import failure_for, top_log_probs
 from fastgen.engine.masks import constraint_masks, stack_masks
 from fastgen.engine.prompt_scores import score_prompt
 from fastgen.engine.request import Draw, Request, describe, is_interrupt
@@ -27,7 +28,7 @@ class Outcome:
 
     draws: list[Draw] = field(default_factory=list)
     logits: Logits | None = None  # for a beam
-    error: str | None = None  # it comes after the draws
+    error: RequestFailure | None = None  # it comes after the draws
 
 
 @dataclass(slots=True)
@@ -47,11 +48,11 @@ def isolated(outcome: Outcome) -> Iterator[None]:
     try:
         yield
     except RequestFailure as failure:
-        outcome.error = str(failure)
+        outcome.error = failure.with_traceback(None)  # its frames hold the step's tensors
     except BaseException as error:
         if is_interrupt(error):
             raise
-        outcome.error = describe(error)
+        outcome.error = RequestFailure(describe(error))
 
 
 class Executor:
@@ -166,7 +167,7 @@ class Executor:
                 outcomes[row.chunk].draws.append(draw)
             elif finish == Finish.ERROR and not request.rules.on_host:
                 position = row.chunk.sequence.generated + row.lookahead
-                outcomes[row.chunk].error = str(failure_for(status, position))
+                outcomes[row.chunk].error = failure_for(status, position)
 
     def _draw_on_host(self, rows: list[_Row], outcomes: dict[Chunk, Outcome]) -> None:
         drawn: list[tuple[Chunk, Draw]] = []

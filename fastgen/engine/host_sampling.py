@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastgen.engine.failures import RequestFailure, UnmetSettings
 from fastgen.engine.request import Request
 from fastgen.engine.results import Logits, TopLogProbs
 from fastgen.engine.rules import Mask, mask_of
 from fastgen.ops import SampleOutput, Status, process_logits, sample
-
-
-class RequestFailure(Exception):
-    """Ends one request, with this message."""
 
 
 def failure_for(status: int, position: int) -> RequestFailure:
@@ -22,7 +19,8 @@ def failure_for(status: int, position: int) -> RequestFailure:
         Status.NO_TOKEN: "no token is left after the bans, the constraint and min_tokens",
         Status.BAD_SETTING: "a setting is out of range",
     }
-    return RequestFailure(f"cannot draw output token {position}: {causes[status]}")
+    kind = UnmetSettings if status == Status.NO_TOKEN else RequestFailure
+    return kind(f"cannot draw output token {position}: {causes[status]}")
 
 
 def top_log_probs(ids: NDArray[Any], values: NDArray[Any], count: int) -> TopLogProbs:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fastgen.engine.beams import BeamSearch
 from fastgen.engine.executor import Executor, Outcome, isolated
+from fastgen.engine.failures import UnmetSettings
 from fastgen.engine.request import Draw, Request, describe
 from fastgen.engine.results import EngineStats, GenerationStepResult
 from fastgen.engine.rules import hypothesis_seed
@@ -106,7 +107,7 @@ class Loop:
         if request.hypotheses[sequence.hypothesis].finish_reason and not progress.search:
             self._remove(chunk.group)
         elif outcome.error and not request.stopping:
-            request.fail(outcome.error)
+            request.fail(str(outcome.error), isinstance(outcome.error, UnmetSettings))
         elif not request.max_tokens and sequence.computed == len(sequence.tokens):
             request.stopping = "length"
         if request.stopping or not request.unfinished:
@@ -148,7 +149,9 @@ class Loop:
                     return
                 self._emit(request, index, draw)
         if request.unfinished:
-            outcome.error = f"n is {request.params.n}, but the bans leave {len(best)} hypotheses"
+            outcome.error = UnmetSettings(
+                f"n is {request.params.n}, but the bans leave {len(best)} hypotheses"
+            )
 
     def _emit(self, request: Request, hypothesis: int, draw: Draw) -> None:
         self._steps.append(request.add(hypothesis, draw))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastgen.engine.host_sampling import RequestFailure
+from fastgen.engine.failures import RequestFailure
 from fastgen.engine.rules import Mask, mask_allows, mask_width
 from fastgen.engine.sequence import Sequence
 from fastgen.engine.transfer import Tensor, Transfer

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastgen.engine import checks
+from fastgen.engine.failures import ContextExceeded
 from fastgen.engine.token_ids import TokenIds
 from fastgen.text.tokenizer import Tokenizer
 
@@ -116,13 +117,13 @@ class PromptEncoder:
 
     def _check_length(self, tokens: int) -> None:
         if tokens > self._max_model_len:
-            raise ValueError(
+            raise ContextExceeded(
                 f"the prompt has {tokens} tokens, more than the context of {self._max_model_len}"
             )
 
     def _encode_text(self, text: str, add_special_tokens: bool) -> tuple[int, ...]:
         if len(text) > self._max_model_len * _MAX_CHARACTERS_PER_TOKEN:
-            raise ValueError(
+            raise ContextExceeded(
                 f"the prompt has {len(text)} characters, more than the context of "
                 f"{self._max_model_len} tokens can hold"
             )

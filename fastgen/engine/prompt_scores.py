@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastgen.engine.host_sampling import RequestFailure, top_log_probs
+from fastgen.engine.failures import RequestFailure
+from fastgen.engine.host_sampling import top_log_probs
 from fastgen.engine.request import Request
 from fastgen.engine.rules import mask_of
 from fastgen.engine.runner import Runner

@@ -98,9 +98,10 @@ class Request:
         elif params.prompt_logprobs is not None:
             self.to_score = len(prompt.ids) - 1
 
-    def fail(self, cause: str) -> None:
+    def fail(self, cause: str, unmet_settings: bool = False) -> None:
         self.stopping = "error"
-        self.result.error = self.result.error or cause
+        if not self.result.error:
+            self.result.error, self.result.unmet_settings = cause, unmet_settings
 
     def add(self, index: int, draw: Draw) -> GenerationStepResult:
         """Append a token to a hypothesis, which may end it."""

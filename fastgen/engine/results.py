@@ -92,6 +92,7 @@ class GenerationResult(_Record):
     prompt_logits: Logits | None = None  # [prompt tokens, V]; row i predicts token i + 1
     cached_tokens: int = field(default=0, compare=False)  # of the prompt, from the prefix cache
     error: str | None = None
+    unmet_settings: bool = field(default=False, repr=False)  # they, not the model, caused `error`
 
     @property
     def text(self) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastgen.engine.failures import UnmetSettings
 from fastgen.engine.grammar_trial import try_grammar
 from fastgen.engine.output_format import FORMAT_SETTINGS
 from fastgen.engine.params import SamplingParams, changed
@@ -38,8 +39,8 @@ _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
 _SPECIAL = b"\xff"  # llguidance's mark of a token that no text matches
 
 
-class FormatError(ValueError):
-    """The format has failed in the middle of a hypothesis."""
+class FormatError(UnmetSettings, ValueError):
+    """The format has failed, at its first mask or in the middle of a hypothesis."""
 
 
 class StructuredOutput:

@@ -8,8 +8,6 @@ from typing import Any
 logger = logging.getLogger("fastgen.server")
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
-# What an engine's error says when the request's own settings have caused it.
-_REQUEST_FAULTS = ("no token is left", "the bans leave", "cannot be used")
 
 
 class ApiError(Exception):
@@ -38,8 +36,8 @@ def bad_field(name: str, complaint: str) -> ApiError:
     return ApiError(400, f"{name} {complaint}", param=name)
 
 
-def failed_generation(cause: str) -> ApiError:
-    if any(fault in cause for fault in _REQUEST_FAULTS):
+def failed_generation(cause: str, unmet_settings: bool) -> ApiError:
+    if unmet_settings:
         return ApiError(400, cause)
     logger.error("A request failed in the engine; its client was given the cause")
     return ApiError(500, cause)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastgen.engine import checks
+from fastgen.engine.failures import ContextExceeded
 from fastgen.engine.params import DEFAULTS, SamplingParams
 from fastgen.engine.prompt import as_prompts
 from fastgen.llm import LLM
@@ -104,9 +105,11 @@ def check_model(asked: object, served: str) -> None:
 def refusal(error: ValueError | TypeError, body: dict[str, Any]) -> ApiError:
     """The library's complaint as a 400. Its first words name the field."""
     message = str(error)
+    if isinstance(error, ContextExceeded):
+        field = "messages" if body.get("messages") else "prompt"
+        return ApiError(400, message, param=field, code="context_length_exceeded")
     param = next((word for word in message.split()[:6] if word in body), None)
-    too_long = message.startswith(("the prompt", "prompt ")) and "context of" in message
-    return ApiError(400, message, param=param, code="context_length_exceeded" if too_long else None)
+    return ApiError(400, message, param=param)
 
 
 def _refuse_far_too_long(text: str, llm: LLM) -> None:
@@ -116,7 +119,9 @@ def _refuse_far_too_long(text: str, llm: LLM) -> None:
         tokens += len(llm.tokenizer.encode(text[end - _SLICE_CHARACTERS : end], False))
         # Twice the context, since a cut can add tokens. The engine makes the exact check.
         if tokens > 2 * llm.max_model_len:
-            raise ValueError(f"the prompt is far longer than the context of {llm.max_model_len}")
+            raise ContextExceeded(
+                f"the prompt is far longer than the context of {llm.max_model_len}"
+            )
 
 
 def _stream_usage(options: object) -> bool:

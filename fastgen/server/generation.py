@@ -68,7 +68,7 @@ class Generation:
         for handle in self._handles:
             results.append(result := await handle)
             if result.error:
-                raise failed_generation(result.error)
+                raise failed_generation(result.error, result.unmet_settings)
             if "abort" in result.finish_reasons:
                 raise ApiError(503, "the server is shutting down")
         if self._first_token is not None and self._later_tokens:

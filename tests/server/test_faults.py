@@ -208,6 +208,39 @@ def test_a_fault_of_the_server_is_a_500_that_logs_no_text(start, monkeypatch, ca
     assert api.call(SHORT).status == 200
 
 
+def test_the_kind_of_a_failure_decides_its_status_whatever_it_says(start, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("the device cannot be used: no token is left")
+
+    api = start()
+    api.gate.allow()
+    for unmet in (
+        {"regex": "a", "allowed_token_ids": [5]},
+        {"regex": "a", "allowed_token_ids": [5], "remove_invalid_values": True},
+        {"num_beams": 3, "n": 3, "allowed_token_ids": [5], "max_tokens": 1},
+    ):
+        assert api.call({"prompt": "Hi", **unmet}).status == 400
+    monkeypatch.setattr(structured, "_RESERVE_SECONDS", -1)
+    costly = api.call({"prompt": "Hi", "regex": "a"})
+    assert costly.status == 400
+    assert json.loads(costly.text)["error"]["message"].startswith("regex cannot be used")
+    monkeypatch.setattr(api.llm._engine._loop.executor, "run", fail)
+    assert api.call(SHORT).status == 500
+
+
+def test_every_prompt_past_the_context_has_the_code_and_names_its_field(api):
+    chat = {"messages": [{"role": "user", "content": "a b " * 600}]}
+    for body in (
+        {"prompt": [5] * 512},
+        {"prompt": [[5], [5] * 513]},
+        {"prompt": "a" * 20_000},
+        chat,
+    ):
+        path = "/v1/chat/completions" if body is chat else "/v1/completions"
+        error = json.loads(api.call(body, path).text)["error"]
+        assert (error["code"], [error["param"]]) == ("context_length_exceeded", list(body))
+
+
 def test_minus_infinity_stays_out_of_json(library):
     rated = [logprobs.Rated(5, float("-inf"), None)]
     assert b"-9999" in wire.to_json(logprobs.chat_entries(library.tokenizer, rated, 0))

@@ -113,7 +113,7 @@ def refusal(error: ValueError | TypeError, body: dict[str, Any]) -> ApiError:
 
 
 def _refuse_far_too_long(text: str, llm: LLM) -> None:
-    """Encoding holds the GIL, so a whole huge text would stop the engine for seconds."""
+    """Encoding the whole of a huge text would take seconds, and much memory."""
     tokens = 0
     for end in range(_SLICE_CHARACTERS, len(text), _SLICE_CHARACTERS):
         tokens += len(llm.tokenizer.encode(text[end - _SLICE_CHARACTERS : end], False))

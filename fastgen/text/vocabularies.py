@@ -7,6 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+# Only the library's batch call lets other threads run. It starts a pool of threads, which makes a
+# later fork print a warning, so a text that takes a millisecond or two does without it.
+_LONG_TEXT_CHARACTERS = 4096
+
 
 class Vocabulary(Protocol):
     """An id that has no token gives an empty string and no bytes."""
@@ -78,7 +82,13 @@ class HuggingFaceVocabulary:
 
     def encode(self, text: str, add_special_tokens: bool) -> list[int]:
         try:
-            return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+            if len(text) < _LONG_TEXT_CHARACTERS:
+                encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+            else:
+                (encoding,) = self._tokenizer.encode_batch_fast(
+                    [text], add_special_tokens=add_special_tokens
+                )
+            return list(encoding.ids)
         except Exception as error:  # The library raises the base class.
             raise ValueError(f"the tokenizer cannot encode this text: {error}") from error
 

@@ -1,5 +1,6 @@
 """The `allowed_mask` rows of a step."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,21 @@ from fastgen.engine.rules import Mask, mask_allows, mask_width
 from fastgen.engine.sequence import Sequence
 from fastgen.engine.transfer import Tensor, Transfer
 
+_GUESSING_SECONDS = 0.02  # of masks, past which a sequence's other guesses are dropped
+
 
 def constraint_masks(sequence: Sequence, guesses: list[int]) -> list[Mask]:
     """A mask for the next token, and one after each guess up to the first that cannot be right."""
     rules = sequence.request.rules
     matcher = sequence.request.matchers[sequence.hypothesis]
     output = sequence.tokens[len(sequence.request.prompt.ids) :]
-    masks = []
+    masks, started = [], time.thread_time()
     for guess in (*guesses, None):
         mask = _fitted(matcher.allowed_mask(output), mask_width(rules.vocab_size))
         masks.append(mask if rules.mask is None else mask & rules.mask)
+        sequence.mask_seconds = time.thread_time() - started
+        if sequence.mask_seconds > _GUESSING_SECONDS:
+            break
         if guess is None or guess in rules.end_ids or not mask_allows(masks[-1], guess):
             break
         output = [*output, guess]

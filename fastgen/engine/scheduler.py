@@ -10,7 +10,12 @@ from dataclasses import replace
 from fastgen.engine.block_pool import BlockPool
 from fastgen.engine.request import Request
 from fastgen.engine.results import EngineStats
+from fastgen.engine.rules import Rules
 from fastgen.engine.sequence import Chunk, Group, Plan, Sequence
+
+# A step waits for all its masks. Past this much, the other sequences with the same settings sit
+# the step out, unless they have the batch to themselves.
+_MASK_SECONDS = 0.05
 
 
 class Scheduler:
@@ -51,9 +56,12 @@ class Scheduler:
     def schedule(self) -> Plan:
         plan = Plan(budget=self._max_batch_tokens)
         preemptions = self._stats.preemptions
+        mask_seconds: dict[Rules, float] = {}
         for group in list(self.running):
             if not plan.budget:
                 break
+            if group.request.matchers and not self._has_mask_time(group, mask_seconds):
+                continue
             while group in self.running and not self._reserve(group, plan):
                 self._preempt(next(reversed(self.running)))
             if group in self.running:
@@ -96,6 +104,12 @@ class Scheduler:
         group.sequences = children
         self._seat(group)
         return children
+
+    def _has_mask_time(self, group: Group, planned: dict[Rules, float]) -> bool:
+        rules = group.request.rules
+        before = planned.get(rules, 0)
+        planned[rules] = before + group.sequences[0].mask_seconds
+        return before < _MASK_SECONDS or all(g.request.rules is rules for g in self.running)
 
     def _seat(self, group: Group) -> None:
         for sequence, slot in zip(group.sequences, self.running[group], strict=False):

@@ -24,6 +24,7 @@ class Sequence:
     blocks_written: int = 0  # entries of the slot's block table that are up to date
     draft_lag: int = 0  # computed tokens that the draft model has yet to see
     lookup_text: str = ""  # `tokens` as characters, for n-gram lookup
+    mask_seconds: float = 0  # CPU time of its constraint's masks in its last step
 
     @property
     def generated(self) -> int:

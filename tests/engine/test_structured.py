@@ -6,7 +6,7 @@ import jsonschema
 import numpy as np
 import pytest
 
-from fastgen import LLM, SamplingParams
+from fastgen import LLM, Engine, SamplingParams
 from fastgen.engine import structured
 
 SCHEMA = {
@@ -138,6 +138,42 @@ def test_costly_masks_fail_their_own_request(llm, monkeypatch):
     assert "regex cannot be used: its token masks are too costly" in costly.error
     assert len(costly.sequences_ids[0]) == 2
     assert other == llm.generate("Hi", plain)[0]
+
+
+class SlowConstraint:
+    """Allows one token. Each mask moves its clock on by 30 ms."""
+
+    masks = 0
+
+    def new_matcher(self):
+        return self
+
+    def allowed_mask(self, _):
+        self.masks += 1
+        return np.array([1 << 5], np.int32)
+
+
+@pytest.mark.parametrize("draft", [None, "ngram"])
+def test_slow_masks_get_a_bounded_part_of_a_shared_step(tiny_llama, monkeypatch, draft):
+    slow = SlowConstraint()
+    monkeypatch.setattr(structured.time, "thread_time", lambda: slow.masks * 0.03)
+    with Engine(tiny_llama, draft_model=draft) as engine:
+
+        def masks_in_a_step():
+            before = slow.masks
+            steps.extend(engine.step())
+            return slow.masks - before
+
+        steps = []
+        engine.add_request([5] * 4, SamplingParams(constraint=slow, n=8, max_tokens=12))
+        assert [masks_in_a_step() for _ in range(3)] == [1, 8, 8]
+        other = engine.add_request("Hi", SamplingParams(max_tokens=30, ignore_eos=True, seed=1))
+        engine.step()
+        assert [masks_in_a_step() for _ in range(2)] == [2, 2]
+        while engine.has_unfinished_requests():
+            masks_in_a_step()
+    (result,) = (step.result for step in steps if step.result and step.request_id != other)
+    assert result.sequences_ids == [[5] * 12] * 8
 
 
 def test_the_real_model_fills_in_a_schema(smol):

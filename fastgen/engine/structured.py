@@ -129,6 +129,10 @@ def _grammar(params: SamplingParams) -> str:
 
 def _summary(message: str) -> str:
     """Without the lines that quote the grammar, which the user did not write."""
+    if message.startswith("NoExtensionBias"):
+        return "no text can satisfy it"
+    message = message.replace("<non-verbose/>", "")
+    message = message.replace("lexer error: too many", "it is too costly: too many")
     lines = (line.strip() for line in message.splitlines() if not re.match(r"\s*\d*\s*\|", line))
     return re.sub(r"^at \d+\(\d+\): ", "", " ".join(lines))[:400].strip()
 

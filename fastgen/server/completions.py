@@ -1,9 +1,9 @@
 """Carries a completion request from its first byte to its last, whatever becomes of its client."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.types import Receive, Scope, Send
 
@@ -16,6 +16,7 @@ from fastgen.server.metrics import Metrics
 from fastgen.server.replies import Reply
 
 _CLIENT_LEFT = 499
+_T = TypeVar("_T")
 
 
 class Service:
@@ -29,7 +30,22 @@ class Service:
         self.metrics = Metrics(llm.stats)
         self.metrics.queue_places.set_function(lambda: self.places)
         # Threads are made as needed, so that no request waits behind another's schema.
-        self.workers = ThreadPoolExecutor(max_queue, "fastgen-request")
+        self._workers = ThreadPoolExecutor(max_queue, "fastgen-request")
+
+    async def in_thread(self, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Work that outlives its client keeps a place, so that each place has a free thread."""
+        future = asyncio.get_running_loop().run_in_executor(self._workers, work, *arguments)
+        try:
+            await asyncio.wait([future])
+        except asyncio.CancelledError:
+            self.places += 1
+            future.add_done_callback(self._on_abandoned_work_done)
+            raise
+        return future.result()
+
+    def _on_abandoned_work_done(self, future: asyncio.Future[Any]) -> None:
+        self.places -= 1
+        future.exception()  # or asyncio would log it, and it may quote a prompt
 
 
 class Endpoint:
@@ -100,27 +116,26 @@ class _Exchange:
         service, writer, generation = self._service, self._writer, self._generation
         job = await self._start(data)
         reply = Reply(job, service.llm, service.model_name)
-        in_thread = asyncio.get_running_loop().run_in_executor
         if job.stream:
             await writer.start_events()
             while steps := await generation.steps():
                 await writer.write(wire.to_events(filter(None, map(reply.chunk, steps))))
             chunks = reply.last_chunks(await generation.results())
-            await writer.end_events(await in_thread(service.workers, wire.to_events, chunks))
+            await writer.end_events(await service.in_thread(wire.to_events, chunks))
         else:
             results = await generation.results()
-            await writer.json(await in_thread(service.workers, reply.whole, results))
+            await writer.json(await service.in_thread(reply.whole, results))
         self._status = 200
 
     async def _start(self, data: bytes) -> Job:
-        service, in_thread = self._service, asyncio.get_running_loop().run_in_executor
-        body = await in_thread(service.workers, wire.parse_body, data)
+        service = self._service
+        body = await service.in_thread(wire.parse_body, data)
         try:
-            job = await in_thread(
-                service.workers, read_job, body, self._chat, service.llm, service.model_name
+            job = await service.in_thread(
+                read_job, body, self._chat, service.llm, service.model_name
             )
             self._hold(job.choices)
-            await in_thread(service.workers, self._generation.start, job)
+            await service.in_thread(self._generation.start, job)
         except (TypeError, ValueError) as error:
             raise refusal(error, body) from None
         return job

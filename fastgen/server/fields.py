@@ -143,6 +143,8 @@ def _chat_prompt(fields: dict[str, Any], llm: LLM) -> Any:
     variables = fields.pop("chat_template_kwargs", {})
     if not isinstance(variables, dict):
         raise bad_field("chat_template_kwargs", "must be an object")
+    if taken := variables.keys() & {"self", "messages"}:
+        raise bad_field("chat_template_kwargs", f"cannot set {min(taken)}")
     return llm.chat_prompt([_message(message) for message in messages], variables)
 
 

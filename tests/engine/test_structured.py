@@ -1,5 +1,6 @@
 import json
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import jsonschema
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from fastgen import LLM, Engine, SamplingParams
-from fastgen.engine import structured
+from fastgen.engine import grammar_trial, structured
 
 SCHEMA = {
     "type": "object",
@@ -114,6 +115,8 @@ def chain_of_references(length):
         ({"json_schema": {"const": float("nan")}}, "not usable as JSON"),
         ({"json_schema": "[]"}, "a JSON object"),
         ({"response_format": {"type": "json_object", "schema": {}}}, "response_format must be"),
+        ({"json_schema": {"$ref": "#"}}, "no text can satisfy it$"),
+        ({"regex": "[a&&b]"}, "no text can satisfy it$"),
         ({"regex": "(a"}, "regex cannot be used: .*unclosed"),
         ({"regex": "a" * (2**18 + 1)}, "at most 262144"),
         ({"regex": "\ud800"}, "surrogate"),
@@ -128,6 +131,21 @@ def test_a_bad_format_is_refused(llm, settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         llm.generate("Hi", SamplingParams(**settings))
     assert texts(llm, choices=["fine"]) == ["fine"]
+
+
+def test_only_a_slow_schema_waits_among_the_slow(monkeypatch):
+    def trial(properties):
+        fields = {f"{i}": {"type": "string", "maxLength": i + 1} for i in range(properties)}
+        params = SamplingParams(json_schema={"properties": fields})
+        return grammar_trial.try_grammar(structured._grammar(params))
+
+    monkeypatch.setattr(grammar_trial, "_slow_children", None)
+    assert trial(2) is None
+    monkeypatch.setattr(grammar_trial, "_slow_children", nullcontext())
+    monkeypatch.setattr(grammar_trial, "_QUICK_SECONDS", 1e-4)
+    assert trial(100) is None
+    monkeypatch.setattr(grammar_trial, "_CPU_SECONDS", 1e-4)
+    assert "too costly" in trial(4000)
 
 
 def test_costly_masks_fail_their_own_request(llm, monkeypatch):

@@ -97,7 +97,7 @@ def test_a_client_that_leaves_ends_its_request_in_one_step(start, stream, queued
 
 
 def test_a_slow_schema_stalls_no_other_and_its_client_may_leave(start, monkeypatch):
-    api, compiling, go_on = start(), threading.Event(), threading.Event()
+    api, compiling, go_on = start(max_queue=2), threading.Event(), threading.Event()
     monkeypatch.setattr(structured, "_cached_trial", lambda _: compiling.set() or not go_on.wait())
     api.gate.allow(4)
     slow = api.send({**LONG, "ignore_eos": False, "regex": "a{400}"})
@@ -105,7 +105,9 @@ def test_a_slow_schema_stalls_no_other_and_its_client_may_leave(start, monkeypat
         assert compiling.wait(120)
         assert api.call(SHORT).status == 200
         slow.close()
-        api.wait_until(lambda: api.metric("queue_places_used") == 0)
+        api.wait_until(lambda: api.metric("requests_total", status="499"))
+        # Its thread is still taken, so a request that needs the place is refused, not stalled.
+        assert api.call({**SHORT, "n": 2}).status == 429
     finally:
         go_on.set()
     api.wait_until(lambda: api.gate.aborts)
@@ -239,6 +241,15 @@ def test_every_prompt_past_the_context_has_the_code_and_names_its_field(api):
         path = "/v1/chat/completions" if body is chat else "/v1/completions"
         error = json.loads(api.call(body, path).text)["error"]
         assert (error["code"], [error["param"]]) == ("context_length_exceeded", list(body))
+
+
+def test_template_variables_cannot_replace_the_messages(api):
+    body = {
+        "messages": [{"role": "user", "content": "Hi"}],
+        "chat_template_kwargs": {"messages": []},
+    }
+    error = json.loads(api.call(body, "/v1/chat/completions").text)["error"]
+    assert error["message"] == "chat_template_kwargs cannot set messages"
 
 
 def test_minus_infinity_stays_out_of_json(library):

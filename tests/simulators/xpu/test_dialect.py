@@ -49,10 +49,13 @@ int __cudaPushCallConfiguration(int clusters, int cores, struct Stream*);
 """
 
 
-def complaints(source, *options):
+def parsed(source, *options):
     files = [("/sdk/kernel.xpu", source), *((f"/sdk/xpu/{name}.h", "") for name in HEADERS)]
     options += ("-std=c++11", "-Wall", "-D__XPU3__", "-nostdinc", "-I/sdk", f"-I{ROOT}/custom_ops")
-    unit = cindex.Index.create().parse(files[0][0], options, unsaved_files=files)
+    return cindex.Index.create().parse(files[0][0], options, unsaved_files=files)
+
+
+def complaints(unit):
     return [str(diagnostic) for diagnostic in unit.diagnostics]
 
 
@@ -62,7 +65,7 @@ def with_address_spaces(source):
 
     source = re.sub(r"__global__ void \w+\([^)]*\)", qualified, source)
     source = re.sub(r"FASTGEN_XPU_DEFINE_LAUNCH\(\w+\);", "", source)
-    return complaints(ADDRESS_SPACES + BUILT_INS + source, "-xc++")
+    return parsed(ADDRESS_SPACES + BUILT_INS + source, "-xc++")
 
 
 def as_cuda(source):
@@ -71,13 +74,13 @@ def as_cuda(source):
     launch = re.search(r"#define FASTGEN_XPU_LAUNCH.*\n.*", dialect)[0] + ", 0\n"
     options = ("-xcuda", "--cuda-device-only", "-nocudainc", "-nocudalib")
     options += ("-U__CUDA_ARCH__", "-Wno-unknown-cuda-version")
-    return complaints(AS_CUDA + BUILT_INS + launch + source, *options)
+    return parsed(AS_CUDA + BUILT_INS + launch + source, *options)
 
 
 @pytest.mark.parametrize("parse", [with_address_spaces, as_cuda])
 @pytest.mark.parametrize("path", KERNELS, ids=lambda path: path.stem)
 def test_kernel_parses(path, parse):
-    assert parse(path.read_text()) == []
+    assert complaints(parse(path.read_text())) == []
 
 
 @pytest.mark.parametrize(
@@ -85,5 +88,51 @@ def test_kernel_parses(path, parse):
     [(with_address_spaces, "__device__ void callee(int*);"), (as_cuda, "void callee(int*);")],
 )
 def test_a_callee_without_its_qualifier_is_refused(parse, callee):
-    (complaint,) = parse(callee + "__global__ void kernel(int* data) { callee(data); }")
+    unit = parse(callee + "__global__ void kernel(int* data) { callee(data); }")
+    (complaint,) = complaints(unit)
     assert "no matching function for call to 'callee'" in complaint
+
+
+def outside_the_dialect(source):
+    """What Clang accepts, but XTDK is known or likely to refuse."""
+    kinds, found = cindex.CursorKind, set()
+    for node in with_address_spaces(source).cursor.walk_preorder():
+        if node.kind == kinds.LAMBDA_EXPR:
+            found.add("lambda")
+        elif node.kind in (kinds.CXX_METHOD, kinds.DESTRUCTOR) and node.is_virtual_method():
+            found.add("virtual function")
+        elif node.kind in (kinds.VAR_DECL, kinds.PARM_DECL, kinds.FIELD_DECL):
+            spelling = node.type.get_canonical().spelling
+            is_global = node.semantic_parent.kind in (kinds.NAMESPACE, kinds.TRANSLATION_UNIT)
+            if "(*)(" in spelling:
+                found.add("function pointer")
+            if node.kind == kinds.FIELD_DECL and "address_space(1)" in spelling:
+                found.add("global pointer in a struct")
+            if node.kind == kinds.VAR_DECL and is_global and not node.type.is_const_qualified():
+                found.add("global variable")
+    return found
+
+
+@pytest.mark.parametrize("path", KERNELS, ids=lambda path: path.stem)
+def test_kernel_keeps_to_the_dialect(path):
+    assert outside_the_dialect(path.read_text()) == set()
+
+
+@pytest.mark.parametrize(
+    ("feature", "source"),
+    [
+        ("lambda", "void f() { [] {}(); }"),
+        ("virtual function", "struct S { virtual void f(); };"),
+        ("function pointer", "void f(void (*g)());"),
+        ("global pointer in a struct", "struct S { __global_ptr__ int* data; };"),
+        ("global variable", "namespace n { int count; }"),
+    ],
+)
+def test_a_feature_outside_the_dialect_is_found(feature, source):
+    assert outside_the_dialect(source) == {feature}
+
+
+def test_a_member_function_needs_its_object_in_local_memory():
+    source = "struct S { void f(); }; void g(__shared_ptr__ S* shared) { shared->f(); }"
+    (complaint,) = complaints(with_address_spaces(source))
+    assert "cannot initialize object parameter" in complaint

@@ -10,6 +10,7 @@
 #include "bindings/paddle_xpu.h"
 #include "core/backend.h"
 #include "core/validate.h"
+#include "ops/schemas.h"
 
 namespace fastgen {
 namespace {
@@ -134,9 +135,8 @@ void PaddleCall::read_scratch(void* owner, const void* scratch, void* host, size
 }
 
 bool PaddleCall::lacks_kernel() const {
-  const Device device = lead_ ? device_of(lead_->place()) : Device::kCpu;
-  if (device == Device::kCpu) return false;
-  const Backend* const backend = backend_for(device);
+  const Backend* const backend = backend_for(lead_ ? device_of(lead_->place()) : Device::kCpu);
+  if (backend && backend->table.count == all_schemas().size()) return false;  // spares the search
   return !backend || (backend->unavailable.empty() && !backend->find(schema_.name));
 }
 

@@ -15,10 +15,14 @@ if TYPE_CHECKING:
 
 paddle = import_paddle()
 _is_eager = paddle.in_dynamic_mode
-# Without this flag, and on plug-in devices, Paddle cannot view a tensor as another dtype.
 _has_views = paddle.get_flags("FLAGS_use_stride_kernel")["FLAGS_use_stride_kernel"]
 # Where `to_static` breaks a graph at an op, it would otherwise rewrite our bytecode, and wrongly.
 paddle.framework.core.eval_frame_skip_file_prefix((os.path.dirname(__file__) + os.sep,))
+
+
+def _views_dtypes(place: Any) -> bool:
+    """Paddle cannot on a plug-in device or without the flag, and is not known to on an XPU."""
+    return _has_views and not place.is_custom_place() and not place.is_xpu_place()
 
 
 class PaddleBinding:
@@ -51,13 +55,15 @@ class PaddleBinding:
         return _add_to_graph(op, arguments, out)
 
     def _run_natively(self, op: "Op", arguments: "Arguments") -> None:
-        op.native.call_paddle(arguments, None, paddle.Tensor, self._eager_function, False)
+        result = op.native.call_paddle(arguments, None, paddle.Tensor, self._eager_function, False)
+        if type(result) is not list:
+            raise ValueError(f"{op.name}: the back end chosen for the CPU has no such kernel")
 
     def fresh_seeds(self, like: Array, stream: Any = None) -> Array:
         shape = like.shape
         rows = shape[0] if shape else 1
         # Paddle's generator gives 32 bits at a time, so two draws make a seed.
-        if _is_eager() and rows and (not _has_views or like.place.is_custom_place()):
+        if _is_eager() and rows and not _views_dtypes(like.place):
             with selected(like.place):
                 pair = paddle._C_ops.randint(0, 2**31 - 1, [rows, 2], paddle.int64, like.place)
                 return pair[:, 0] * paddle.full([1], 2**31, "int64", device=like.place) + pair[:, 1]

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+NOT_SERVED = "does not serve the ops marked n/a"
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -31,10 +33,7 @@ class Report:
         rows += [[op, *(self._cell(op, backend) for backend in self.backends)] for op in self.ops]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        reasons = {
-            f"{backend} is not available (n/a): {why}": None
-            for (_, backend), why in self.unavailable.items()
-        }
+        reasons = {_footnote(backend, why): None for (_, backend), why in self.unavailable.items()}
         failures = [f"FAILED {failure}" for failure in self.failures]
         total = f"{self.passed.total()} passed, {len(self.failures)} failed"
         parts = ("\n".join(lines) for lines in (table, reasons, failures, [total]))
@@ -46,3 +45,7 @@ class Report:
         if any((failure.op, failure.backend) == (op, backend) for failure in self.failures):
             return "FAILED"
         return f"passed {self.passed[op, backend]}" if self.passed[op, backend] else "-"
+
+
+def _footnote(backend: str, why: str) -> str:
+    return f"{backend} {why}" if why == NOT_SERVED else f"{backend} is not available (n/a): {why}"

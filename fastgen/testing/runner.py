@@ -10,7 +10,7 @@ import numpy as np
 from fastgen.testing.checks import QUICK_CASES, Check, Plan
 from fastgen.testing.compare import Mismatch
 from fastgen.testing.records import RECORDS
-from fastgen.testing.report import Failure, Report
+from fastgen.testing.report import NOT_SERVED, Failure, Report
 from fastgen.testing.targets.base import Limits, Target
 
 MAX_CASES = 1_000_000
@@ -86,7 +86,7 @@ def _serving(targets: Sequence[Target], op: str, report: Report) -> dict[Limits,
         elif target.serves(RECORDS[op].kernel or op):
             groups[target.limits].append(target)
         else:
-            report.unavailable[op, target.name] = "it has no kernel for the op"
+            report.unavailable[op, target.name] = NOT_SERVED
     return groups
 
 

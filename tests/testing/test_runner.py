@@ -90,7 +90,7 @@ def test_the_table_says_why_a_target_did_not_run():
     report = run_suite([Target("absent", unavailable="no driver"), Partial("partial")], [OP])
     assert str(report).splitlines()[1].split() == [OP, "n/a", "n/a"]
     assert "absent is not available (n/a): no driver" in str(report)
-    assert "partial is not available (n/a): it has no kernel" in str(report)
+    assert "partial does not serve the ops marked n/a" in str(report)
 
 
 def test_invariance_is_asked_only_of_targets_that_promise_it():

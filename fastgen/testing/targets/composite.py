@@ -32,6 +32,19 @@ class CompositeTarget(PaddleTarget):
             return flat._slice(start, start + math.prod(shape)).reshape(shape)
 
 
+@dataclass
+class FallbackTarget(CompositeTarget):
+    """The ops that the place has no native kernel for, reached as a user's calls reach them."""
+
+    limits: Limits = _LIMITS
+
+    def serves(self, kernel: str) -> bool:
+        return super().serves(kernel) and not PaddleTarget.serves(self, kernel)
+
+    def active(self) -> AbstractContextManager[object]:
+        return composite.forcing(False)
+
+
 def targets() -> Iterator[Target]:
     problem = why_no_paddle()
     yield CompositeTarget("composite-cpu", "composite", problem, limits=_LIMITS)

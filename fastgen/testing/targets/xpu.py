@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fastgen._paddle_build import import_paddle
 from fastgen.ops import _runtime
 from fastgen.testing.targets.base import Limits, Target
+from fastgen.testing.targets.composite import FallbackTarget
 from fastgen.testing.targets.host import HostTarget
 from fastgen.testing.targets.paddle import PaddleTarget, why_no_device
 
@@ -19,7 +20,9 @@ def targets() -> Iterator[Target]:
     if not unavailable and import_paddle().device.xpu.device_count() == 0:
         unavailable = "Paddle finds no XPU card"
     limits = Limits(boundaries=_BOUNDARIES)
-    yield PaddleTarget("xpu", unavailable=unavailable, limits=limits, place="xpu:0")
+    yield PaddleTarget("xpu", "xpu", unavailable, limits=limits, place="xpu:0")
+    if not unavailable:  # alone, it would let `--backend xpu` pass without the kernels
+        yield FallbackTarget("xpu-fallback", "xpu", place="xpu:0")
     for backend in _runtime.backends():
         if backend.name == "xpu-simulator":
             yield HostTarget(backend.name, "", backend.unavailable, limits=_SIMULATOR_LIMITS)

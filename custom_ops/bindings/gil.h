@@ -1,13 +1,12 @@
 #pragma once
 
 #include <Python.h>
+#include <unistd.h>
 
 #include <exception>
 
 namespace fastgen {
 
-// The GIL is not taken back in a destructor: at interpreter exit that call unwinds a daemon thread,
-// which from a destructor would abort the process.
 template <class Body>
 void without_gil(Body&& body) {
   std::exception_ptr error;
@@ -17,7 +16,13 @@ void without_gil(Body&& body) {
   } catch (...) {
     error = std::current_exception();
   }
-  PyEval_RestoreThread(state);
+  try {
+    PyEval_RestoreThread(state);
+  } catch (...) {
+    // The interpreter is exiting and ends this daemon thread. Unwinding further would release
+    // Python objects without the GIL, so the thread waits for the process to end.
+    for (;;) pause();
+  }
   if (error) std::rethrow_exception(error);
 }
 

@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ def start(tmp_path, monkeypatch):
             [sys.executable, "-m", "fastgen", *map(str, args)],
             env={**os.environ, "PYTHONPATH": search_path, "PYTHONUTF8": "1"},
             encoding="utf-8",
+            # A background job's processes inherit an ignored Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
         )
         processes.append(process)

@@ -52,7 +52,7 @@ def draw_chart(rows: list[Row]) -> None:
     axes.bar_label(bars, [f"{row.ratio:.2f} ({row.rival})" for row in rows], padding=3)
     axes.axvline(1, color="black", linewidth=1)
     axes.invert_yaxis()
-    axes.margins(x=0.35)
+    axes.margins(x=0.45)
     axes.set_xlabel("fastgen's tokens/s over the best peer's")
     figure.savefig(CHART, metadata={"Date": None, "Creator": None})
 

@@ -30,15 +30,20 @@ struct RowPlan {
 };
 static_assert(sizeof(RowPlan) == 128, "the host and the device must lay it out alike");
 
+// A RowPlan as a launch argument, where only structs of integers are known to work.
+struct RowPlanWords {
+  Int64 words[sizeof(RowPlan) / sizeof(Int64)];
+};
+
 struct EditWidths {
   Int64 bias, banned_ids, end_ids, sequences, sequence;
   Int64 mask;  // -1 without one
 };
 
-FASTGEN_XPU_KERNEL(plan_rows, RowPlan scalars, Int64 rows, Int64 slot_count, const Int64* slots,
-                   const Int64* lookahead, const Int64* history, const Int64* seed,
-                   const Int64* position, const Int64* history_len, const Int64* prompt_len,
-                   const Int64* top_k, const Int64* penalty_window,
+FASTGEN_XPU_KERNEL(plan_rows, RowPlanWords scalars, Int64 rows, Int64 slot_count,
+                   const Int64* slots, const Int64* lookahead, const Int64* history,
+                   const Int64* seed, const Int64* position, const Int64* history_len,
+                   const Int64* prompt_len, const Int64* top_k, const Int64* penalty_window,
                    const Int64* no_repeat_ngram_size, const Int64* min_tokens,
                    const float* temperature, const float* top_p, const float* min_p,
                    const float* typical_p, const float* epsilon_cutoff, const float* eta_cutoff,

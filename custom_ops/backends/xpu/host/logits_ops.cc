@@ -25,12 +25,12 @@ const RowPlan* plan(const LogitsProcessing& op, const PerRow<int64_t>& seed, con
   const int64_t rows = op.logits.dim(0);
   RowPlan* const plans = call.scratch<RowPlan>(rows);
   call.launch<launch_plan_rows>(
-      rows, RowPlan{scalars.settings(0, 0), seed.scalar, 0, 0}, rows, op.slot_count, op.slots,
-      op.lookahead, op.history, seed, op.position, op.history_len, op.prompt_len, op.top_k,
-      op.penalty_window, op.no_repeat_ngram_size, op.min_tokens, op.temperature, op.top_p, op.min_p,
-      op.typical_p, op.epsilon_cutoff, op.eta_cutoff, op.repetition_penalty, op.frequency_penalty,
-      op.presence_penalty, op.penalize_prompt.values, size_of(op.penalize_prompt.values.dtype),
-      plans);
+      rows, rules::bit_cast<RowPlanWords>(RowPlan{scalars.settings(0, 0), seed.scalar, 0, 0}), rows,
+      op.slot_count, op.slots, op.lookahead, op.history, seed, op.position, op.history_len,
+      op.prompt_len, op.top_k, op.penalty_window, op.no_repeat_ngram_size, op.min_tokens,
+      op.temperature, op.top_p, op.min_p, op.typical_p, op.epsilon_cutoff, op.eta_cutoff,
+      op.repetition_penalty, op.frequency_penalty, op.presence_penalty, op.penalize_prompt.values,
+      size_of(op.penalize_prompt.values.dtype), plans);
   return plans;
 }
 

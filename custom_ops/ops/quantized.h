@@ -1,12 +1,23 @@
 // Weights in 8 or 4 bits, for the CPU.
 //
+// A layer's inputs fall in groups of 32. With 8 bits, each group of x is multiplied by the Hadamard
+// matrix H, and each group of weights by H / 32, which leaves their dot product as it was. That
+// spreads an outlier of x over its group, where it would have coarsened the rounding of the others.
+// With 4 bits the weights' error is the larger, and spreading that does harm, so H is left out.
+//
 // A quantized weight is uint8 [P, G, bytes]: for each panel of 32 output features, a record per
-// group of 32 inputs. A record holds the 32 features' bfloat16 scales, then steps of 128 bytes, in
-// which bytes 4j to 4j + 3 are four inputs of feature j: the operands of one lane of a dot product.
-//   8 bits: 8 steps. Step s has inputs 4s to 4s + 3, as int8 levels from -127 to 127.
-//   4 bits: 4 steps. Step s has those inputs in its low nibbles, and the ones 16 further on in its
+// group. A record holds the 32 features' bfloat16 scales, then steps of 128 bytes, in which bytes
+// 4j to 4j + 3 are four levels of feature j: the operands of one lane of a dot product.
+//   8 bits: 8 steps. Step s has levels 4s to 4s + 3, from -127 to 127, plus kLevelOffset.
+//   4 bits: 4 steps. Step s has those levels in its low nibbles, and the ones 16 further on in its
 //           high nibbles. A nibble indexes kNibbleLevels.
-// A weight is its level times its scale. Features and inputs past the matrix are zero.
+// A group's weights are its scale times its levels (times H). Those past the matrix count as zeros.
+//
+// Two bounds let a CPU without VNNI sum a whole group in 16-bit lanes, exactly:
+// - Each half of a group (the first two of every four levels, or the last two) has a Euclidean norm
+//   of at most 181, in x and in the weights. So a half's dot product is below 2^15.
+// - Levels 2i and 2i + 1 of x sum to at most 128 in magnitude. So their products with unsigned
+//   bytes do not saturate.
 #pragma once
 
 #include "ops/linear.h"
@@ -14,11 +25,27 @@
 namespace fastgen {
 
 inline constexpr int64_t kGroup = 32, kScaleBytes = 2 * kPanel, kStepBytes = 4 * kPanel;
+inline constexpr int kLevelOffset = 128;
 
-// u * (0.7 + 0.3 u^2) for u from -1 to 7/8. Levels that crowd towards zero, as weights do, leave a
-// sixth less squared error than even ones, and cost one table look-up per vector.
-inline constexpr int8_t kNibbleLevels[16] = {-127, -103, -83, -65, -49, -35, -23, -11,
-                                             0,    11,   23,  35,  49,  65,  83,  103};
+// About 45 u (0.7 + 0.3 u^2) for u from -1 to 7/8; sixteen levels of 45 have a norm of 180. Levels
+// that crowd towards zero, as weights do, leave a sixth less squared error than even ones.
+inline constexpr int8_t kNibbleLevels[16] = {-45, -36, -29, -23, -17, -12, -8, -4,
+                                             0,   4,   8,   12,  17,  23,  29, 36};
+
+// Multiplies a group by H, in place. The order of the sums is part of the format.
+template <class T>
+FASTGEN_INLINE void hadamard(T (&group)[kGroup]) {
+#pragma GCC unroll 5
+  for (int distance = 1; distance < kGroup; distance *= 2) {
+#pragma GCC unroll 32
+    for (int index = 0; index < kGroup; ++index) {
+      if (index & distance) continue;
+      const T first = group[index], second = group[index + distance];
+      group[index] = first + second;
+      group[index + distance] = first - second;
+    }
+  }
+}
 
 FASTGEN_INLINE constexpr int64_t record_bytes(int64_t bits) {
   return kScaleBytes + bits * kStepBytes;
@@ -34,8 +61,8 @@ inline void check_quantized(const char* op, const Tensor& weight, long long inpu
   }
 }
 
-// With 8 bits, a group's largest magnitude is about 127 scales, and each weight gets the nearest
-// level. With 4 bits, a few scales are tried for the least squared error. A group that is not
+// With 8 bits, a group gets about the least scale that keeps the bounds, and the nearest levels.
+// With 4 bits, a few scales are tried for the least squared error. A group that is not
 // finite gets a NaN scale. Every instruction set gives the same bytes.
 struct QuantizeWeight : OpBase {
   static constexpr const char* kName = "quantize_weight";
@@ -57,9 +84,9 @@ struct QuantizeWeight : OpBase {
   }
 };
 
-// `linear` over a quantized weight. Each group of a row of x is first rounded to multiples of its
-// largest magnitude / 127, so the products are integers; a group that is not finite makes the row
-// NaN. Each output is one multiply-add chain over the groups, independent of the other rows.
+// `linear` over a quantized weight. Each group of a row of x is first rounded like 8-bit weights,
+// so the products are integers; a group that is not finite makes the row NaN. Each output is one
+// multiply-add chain over the groups, independent of the other rows.
 struct QuantizedLinear : Linear {
   static constexpr const char* kName = "quantized_linear";
 

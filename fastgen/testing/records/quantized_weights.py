@@ -12,7 +12,10 @@ from fastgen.testing.records.model_op import batch_invariance, model_record, ram
 from fastgen.testing.records.packed_weights import linear_arguments, look_up, random_weight
 
 _SIDE = 32  # of a panel and of a group
-_NIBBLE_LEVELS = f32([-127, -103, -83, -65, -49, -35, -23, -11, 0, 11, 23, 35, 49, 65, 83, 103])
+_NIBBLE_LEVELS = f32([-45, -36, -29, -23, -17, -12, -8, -4, 0, 4, 8, 12, 17, 23, 29, 36])
+_LARGEST_LEVEL, _LARGEST_HALF_NORM = f32([126.5, 178])
+_LEVEL_OFFSET = 128
+_HADAMARD = f32([[(-1) ** (i & j).bit_count() for j in range(_SIDE)] for i in range(_SIDE)])
 
 
 def _groups(matrix: Array) -> Array:
@@ -25,11 +28,36 @@ def _inverse(x: Array) -> Array:
     return np.where(np.abs(x) > 1e-35, 1 / x, 0).astype(np.float32)
 
 
+def _relative(groups: Array, bits: int) -> tuple[Array, Array]:
+    """The groups over their largest magnitudes, times H for 8 bits; and those magnitudes."""
+    finite = np.isfinite(groups).all(-1, keepdims=True)
+    groups = np.where(finite, groups, 0)
+    largest = np.abs(groups).max(-1, keepdims=True)
+    groups = groups * _inverse(largest)
+    for distance in (1, 2, 4, 8, 16) if bits == 8 else ():  # the kernels' order of sums
+        partners = groups[..., np.arange(_SIDE) ^ distance]
+        groups = np.where(np.arange(_SIDE) & distance, partners - groups, groups + partners)
+    return groups, np.where(finite, largest, np.nan)
+
+
+def _halves(groups: Array) -> Array:
+    """[..., 2, 16]: the first two of every four levels, and the last two."""
+    return np.stack([groups[..., np.arange(_SIDE) & 2 == half] for half in (0, 2)], -2)
+
+
+def _least_spacings(groups: Array) -> Array:
+    squares = np.cumsum(_halves(groups * groups), -1)[..., -1]  # in order, unlike sum
+    norms = np.sqrt(squares.max(-1, keepdims=True))
+    peaks = np.abs(groups).max(-1, keepdims=True)
+    return np.asarray(np.maximum(peaks / _LARGEST_LEVEL, norms / _LARGEST_HALF_NORM))
+
+
 def _nearest_nibbles(x: Array) -> Array:
     return np.searchsorted((_NIBBLE_LEVELS[1:] + _NIBBLE_LEVELS[:-1]) / 2, x)
 
 
-def _nibble_scales(groups: Array, peaks: Array) -> Array:
+def _nibble_scales(groups: Array) -> Array:
+    peaks = np.take_along_axis(groups, np.abs(groups).argmax(-1, keepdims=True), -1) + np.float32(0)
     relative = groups * _inverse(peaks)
     best_scale, best_gain = np.zeros_like(peaks), np.zeros_like(peaks)
     for stretch in f32([1, 0.92, 1.08]):
@@ -42,16 +70,15 @@ def _nibble_scales(groups: Array, peaks: Array) -> Array:
 
 
 def _quantize(weight: Array, bits: int) -> Array:
-    groups = _groups(np.pad(weight, ((0, -len(weight) % _SIDE), (0, 0))))
-    finite = np.isfinite(groups).all(-1, keepdims=True)
-    groups = np.where(finite, groups, 0) + np.float32(0)
-    peaks = np.take_along_axis(groups, np.abs(groups).argmax(-1, keepdims=True), -1)
     with np.errstate(all="ignore"):
-        scales = np.abs(peaks) / np.float32(126.5) if bits == 8 else _nibble_scales(groups, peaks)
-        scales = np.where(finite, scales, np.nan).astype(BFLOAT16)
-        levels = groups * _inverse(scales.astype(np.float32))
+        padded = np.pad(weight, ((0, -len(weight) % _SIDE), (0, 0)))
+        groups, largest = _relative(_groups(padded), bits)
+        units = largest / np.float32(_SIDE) if bits == 8 else largest
+        scales = (_least_spacings(groups) if bits == 8 else _nibble_scales(groups)) * units
+        scales = np.where(np.isnan(units), np.nan, scales).astype(BFLOAT16)
+        levels = groups * np.nan_to_num(units * _inverse(scales.astype(np.float32)))
     if bits == 8:
-        codes = np.rint(levels).astype(np.int8).view(np.uint8)
+        codes = (np.rint(levels) + _LEVEL_OFFSET).astype(np.uint8)
     else:
         nibbles = _nearest_nibbles(levels).astype(np.uint8)
         codes = nibbles[..., :16] | nibbles[..., 16:] << 4
@@ -61,17 +88,33 @@ def _quantize(weight: Array, bits: int) -> Array:
     return np.concatenate([heads, steps.reshape(panels, count, bits * 4 * _SIDE)], -1)
 
 
-def _dequantize(packed: Array) -> Array:
-    """float32 [P * 32, G * 32]"""
-    panels, count, size = packed.shape
+def _bits(packed: Array) -> int:
+    return int(packed.shape[2] // (4 * _SIDE))
+
+
+def _unpack(packed: Array) -> tuple[Array, Array]:
+    """float32 levels [P * 32, G, 32] and scales [P * 32, G, 1]."""
+    panels, count, _ = packed.shape
     scales = packed[..., : 2 * _SIDE].copy().view(BFLOAT16).astype(np.float32)
-    steps = packed[..., 2 * _SIDE :].reshape(panels, count, size // (4 * _SIDE), _SIDE, 4)
-    if steps.shape[2] == 8:
-        levels = steps.view(np.int8).astype(np.float32)
+    steps = packed[..., 2 * _SIDE :].reshape(panels, count, _bits(packed), _SIDE, 4)
+    if _bits(packed) == 8:
+        levels = steps.astype(np.float32) - _LEVEL_OFFSET
     else:
         levels = _NIBBLE_LEVELS[np.concatenate([steps & 15, steps >> 4], 2)]
-    weights = levels * scales[:, :, None, :, None]
-    return np.reshape(weights.transpose(0, 3, 1, 2, 4), (panels * _SIDE, count * _SIDE))
+    return (
+        levels.transpose(0, 3, 1, 2, 4).reshape(panels * _SIDE, count, _SIDE),
+        scales.transpose(0, 2, 1).reshape(panels * _SIDE, count, 1),
+    )
+
+
+def _rows(groups: Array) -> Array:
+    return groups.reshape(len(groups), groups.shape[1] * _SIDE)
+
+
+def _dequantize(packed: Array) -> Array:
+    """float32 [P * 32, G * 32]"""
+    levels, scales = _unpack(packed)
+    return _rows((levels @ _HADAMARD if _bits(packed) == 8 else levels) * scales)
 
 
 def _generate_quantize(draw: Draw) -> Values:
@@ -87,23 +130,50 @@ def _edges_quantize() -> Iterator[Edge]:
 
 def _stays_near_the_weights(probe: Probe, draw: Draw) -> None:
     weight = draw.normal((64, 256))
-    # Even levels from a group's peak leave 0.0054 and 0.086 of a normal weight's deviation.
-    for bits, most in ((8, 0.0058), (4, 0.08)):
+    # A normal group's larger half has a norm near 4.4 deviations, so 8-bit levels lie 4.4 / 178
+    # apart and leave 0.0072 of a deviation. Sixteen even levels from the peak leave 0.086.
+    for bits, most in ((8, 0.0075), (4, 0.08)):
         packed = probe.call({"weight": weight, "bits": bits})["out"]
         error = float(np.std(_dequantize(packed) - weight))
         require(error < most, f"{bits} bits leave an error of {error:.4f}")
 
 
+def _keeps_the_bounds(probe: Probe, draw: Draw) -> None:
+    weight = np.concatenate([draw.normal((64, _SIDE)), _hardest_groups()])
+    for bits in (8, 4):
+        levels, _ = _unpack(probe.call({"weight": weight, "bits": bits})["out"])
+        norm = float(np.linalg.norm(_halves(levels), axis=-1).max())
+        require(norm <= 181, f"half a group of {bits}-bit levels has a norm of {norm:.1f}")
+
+
+def _hardest_groups() -> Array:
+    """Groups whose levels have each number of equal magnitudes, with like and unlike signs."""
+    ones = np.tril(np.ones((_SIDE, _SIDE), np.float32))
+    levels = np.concatenate([ones, ones * _HADAMARD[1], ones * (_HADAMARD[2] > 0)])
+    levels = np.concatenate([levels, -levels])
+    return np.concatenate([levels, levels @ _HADAMARD])
+
+
 def _linear(a: Given) -> Values:
-    groups = _groups(a.x)
-    largest = np.abs(groups).max(-1, keepdims=True)
-    levels = np.where(largest > 1e-30, np.rint(groups * (np.float32(127) / largest)), 0)
-    x = (wide(levels) * (largest / np.float32(127))).reshape(len(groups), a.weight.shape[1] * _SIDE)
-    weight = wide(_dequantize(a.weight)[: a.features])
+    groups, largest = _relative(_groups(a.x), _bits(a.weight))
+    pairs = np.abs(groups[..., ::2] + groups[..., 1::2]).max(-1, keepdims=True)
+    spacings = np.maximum(_least_spacings(groups), pairs / _LARGEST_LEVEL)
+    x = _rows(wide(np.rint(groups * _inverse(spacings))) * (spacings * largest))
+    levels, scales = _unpack(a.weight)
+    weight = _rows(wide(levels) * scales)[: a.features]
     added = [wide(getattr(a, name)) for name in ("bias", "residual") if hasattr(a, name)]
     magnitude = np.abs(x) @ np.abs(weight).T + sum(map(np.abs, added))
     error = (6 + 2 * np.sqrt(groups.shape[1])) * ROUNDING * magnitude
     return {"out": Close(x @ weight.T + sum(added), np.nan_to_num(error, posinf=0))}
+
+
+def _stays_near_the_product(probe: Probe, draw: Draw) -> None:
+    x, weight = draw.normal((16, 256)), draw.normal((64, 256))
+    x[:, ::_SIDE] *= 30  # outliers, as real models have
+    out = probe.call({"x": x, "weight": _quantize(weight, 8), "features": 64})["out"]
+    error = float(np.std(out - x @ weight.T) / np.std(x @ weight.T))
+    # Levels spaced by the outliers would leave 0.014.
+    require(error < 0.011, f"the product's relative error is {error:.4f}")
 
 
 def _generate_linear(draw: Draw) -> Values:
@@ -111,9 +181,9 @@ def _generate_linear(draw: Draw) -> Values:
 
 
 def _edges_linear() -> Iterator[Edge]:
-    signs = f32([[1], [-1]]).repeat(64, 1)
+    hardest = _hardest_groups()
     for bits in (8, 4):
-        largest = {"x": signs, "weight": _quantize(signs, bits), "features": 2}
+        largest = {"x": hardest, "weight": _quantize(hardest, bits), "features": len(hardest)}
         yield Edge(f"the largest sums of {bits} bits", largest)
     odd = f32([[0, 0], [np.inf, 1], [1e-40, 0], [1, 2]])
     yield Edge("extreme inputs", {"x": odd, "weight": _quantize(ramp(3, 2), 8), "features": 3})
@@ -149,7 +219,7 @@ RECORDS = (
         edges=_edges_quantize,
         errors=({"bits": 5},),
         free_length=("weight",),
-        properties=(_stays_near_the_weights,),
+        properties=(_stays_near_the_weights, _keeps_the_bounds),
     ),
     model_record(
         "quantized_linear",
@@ -159,6 +229,7 @@ RECORDS = (
         edges=_edges_linear,
         errors=({"features": 33}, *_NOT_QUANTIZED),
         invariances=(batch_invariance("out", "x", "residual"),),
+        properties=(_stays_near_the_product,),
     ),
     model_record(
         "quantized_embedding",

@@ -1,4 +1,4 @@
-// Exact dot products of signed bytes from -127 to 127, four to a 32-bit lane.
+// Exact dot products of bytes, four to a 32-bit lane, within the bounds of ops/quantized.h.
 #pragma once
 
 #include "backends/cpu/simd/vec.h"
@@ -7,92 +7,67 @@ namespace fastgen::cpu::FASTGEN_ISA {
 
 typedef int8_t I8 __attribute__((vector_size(4 * kLanes)));
 typedef int16_t I16 __attribute__((vector_size(4 * kLanes)));
-typedef int8_t NarrowI8 __attribute__((vector_size(kLanes)));
+typedef uint16_t WrappingI16 __attribute__((vector_size(4 * kLanes)));
 
-// Each byte of `nibbles`, from 0 to 15, replaced with that entry of `table`.
-FASTGEN_INLINE I8 look_up(const int8_t (&table)[16], I8 nibbles) {
+// Each byte of `nibbles`, from 0 to 15, replaced with that entry of `table`, plus 128.
+FASTGEN_INLINE I8 look_up_offset(const int8_t (&table)[16], I8 nibbles) {
+#if defined(__AVX2__)
+  const __m128i entries = load_bits<__m128i>(table) ^ _mm_set1_epi8(-128);
+#endif
 #if defined(__AVX512F__)
-  return I8(
-      _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_bits<__m128i>(table)), __m512i(nibbles)));
+  return I8(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(entries), __m512i(nibbles)));
 #elif defined(__AVX2__)
-  return I8(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_bits<__m128i>(table)),
-                                __m256i(nibbles)));
+  return I8(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), __m256i(nibbles)));
 #else
   I8 result;
-  for (int index = 0; index < 4 * kLanes; ++index) result[index] = table[nibbles[index]];
+  for (int index = 0; index < 4 * kLanes; ++index) result[index] = table[nibbles[index]] ^ -128;
   return result;
 #endif
 }
 
-// ByteWeights holds weights in the form that the instruction set multiplies, and ByteDot sums up to
-// eight of their products. A total is too large by ByteDot::kExcess times the sum of the inputs,
-// which the `start` that it is given should cancel.
+// ByteDot sums a group's products of signed inputs and of weights that are stored plus 128. It
+// begins at a `start` that cancels that offset, made from the sums of the inputs' two halves.
 #if defined(__AVX512F__)
 
-struct ByteWeights {
-  FASTGEN_INLINE explicit ByteWeights(I8 weights) : shifted(U32(weights) ^ 0x80808080u) {}
-  U32 shifted;
-};
-
 struct ByteDot {
-  static constexpr int kExcess = 128;
   // VNNI is not among this instruction set's flags, so callers ask first, and it is in assembly.
   static bool available() { return __builtin_cpu_supports("avx512vnni"); }
+  FASTGEN_INLINE static I32 start_for(I32 first, I32 second) { return -128 * (first + second); }
 
   FASTGEN_INLINE void begin(int32_t start) { sum = I32{} + start; }
-  FASTGEN_INLINE void add(ByteWeights weights, int32_t four_inputs) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights.shifted), "v"(I32{} + four_inputs));
+  FASTGEN_INLINE void add(I8 weights, int32_t four_inputs) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(I32{} + four_inputs));
   }
-  FASTGEN_INLINE I32 total(int32_t) const { return sum; }
+  FASTGEN_INLINE I32 total() const { return sum; }
   I32 sum;
-};
-
-#elif defined(__AVX2__)
-
-// Whole bytes would saturate the 16-bit products. Nibbles leave room to sum all eight in 16 bits,
-// which takes fewer multiplications than moving the signs and widening each product.
-struct ByteWeights {
-  FASTGEN_INLINE explicit ByteWeights(I8 weights)
-      : low(U32(weights) & 0x0f0f0f0fu), high((U32(weights) >> 4 & 0x0f0f0f0fu) ^ 0x08080808u) {}
-  U32 low, high;
-};
-
-struct ByteDot {
-  static constexpr int kExcess = 128;
-
-  FASTGEN_INLINE void begin(int32_t) { low = high = I16{}; }
-  FASTGEN_INLINE void add(ByteWeights weights, int32_t four_inputs) {
-    const __m256i inputs = _mm256_set1_epi32(four_inputs);
-    low += I16(_mm256_maddubs_epi16(__m256i(weights.low), inputs));
-    high += I16(_mm256_maddubs_epi16(__m256i(weights.high), inputs));
-    asm("" : "+x"(low), "+x"(high));  // or GCC regroups the sums, and spills the products
-  }
-  FASTGEN_INLINE I32 total(int32_t start) const {
-    return I32(_mm256_madd_epi16(__m256i(low), _mm256_set1_epi16(1))) +
-           I32(_mm256_madd_epi16(__m256i(high), _mm256_set1_epi16(16))) + start;
-  }
-  I16 low, high;
 };
 
 #else
 
-struct ByteWeights {
-  FASTGEN_INLINE explicit ByteWeights(I8 bytes)
-      : even(I16(U32(bytes) << 8) >> 8), odd(I16(bytes) >> 8) {}
-  I16 even, odd;
-};
-
+// The halves may wrap on the way, since they end within 16 bits.
 struct ByteDot {
-  static constexpr int kExcess = 0;
-
-  FASTGEN_INLINE void begin(int32_t start) { sum = I32{} + start; }
-  FASTGEN_INLINE void add(ByteWeights weights, int32_t four_inputs) {
-    const ByteWeights inputs(I8(I32{} + four_inputs));
-    const I32 pairs = I32(weights.even * inputs.even + weights.odd * inputs.odd);
-    sum += (I32(U32(pairs) << 16) >> 16) + (pairs >> 16);
+  FASTGEN_INLINE static I32 start_for(I32 first, I32 second) {
+    return I32((U32(-128 * first) & 0xffffu) | U32(-128 * second) << 16);
   }
-  FASTGEN_INLINE I32 total(int32_t) const { return sum; }
-  I32 sum;
+
+  FASTGEN_INLINE void begin(int32_t start) { halves = WrappingI16(I32{} + start); }
+#if defined(__AVX2__)
+  FASTGEN_INLINE void add(I8 weights, int32_t four_inputs) {
+    halves += WrappingI16(_mm256_maddubs_epi16(__m256i(weights), _mm256_set1_epi32(four_inputs)));
+    asm("" : "+x"(halves));  // or GCC regroups the sums, and spills the products
+  }
+  FASTGEN_INLINE I32 total() const {
+    return I32(_mm256_madd_epi16(__m256i(halves), _mm256_set1_epi16(1)));
+  }
+#else
+  FASTGEN_INLINE void add(I8 weights, int32_t four_inputs) {
+    const U32 inputs = U32(I32{} + four_inputs);
+    halves += (WrappingI16(weights) & 0xff) * WrappingI16(I16(inputs << 8) >> 8) +
+              (WrappingI16(weights) >> 8) * WrappingI16(I16(inputs) >> 8);
+  }
+  FASTGEN_INLINE I32 total() const { return (I32(U32(halves) << 16) >> 16) + (I32(halves) >> 16); }
+#endif
+  WrappingI16 halves;
 };
 
 #endif

@@ -148,6 +148,17 @@ FASTGEN_INLINE F32 max(F32 a, F32 b) {
 #endif
 }
 
+FASTGEN_INLINE F32 square_root(F32 vector) {
+#if defined(__AVX512F__)
+  return _mm512_sqrt_ps(vector);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(vector);
+#else
+  for (int lane = 0; lane < kLanes; ++lane) vector[lane] = __builtin_sqrtf(vector[lane]);
+  return vector;
+#endif
+}
+
 // Bit i is set if lane i of a comparison's result is.
 FASTGEN_INLINE unsigned set_lanes(I32 mask) {
 #if defined(__AVX512F__)
@@ -203,6 +214,22 @@ FASTGEN_INLINE F32 shuffle(F32 a, F32 b, Pick pick) {
 #else
   return __builtin_shuffle(a, b, pick(lane_numbers()));
 #endif
+}
+
+// Lane j of columns[i] is lane i of rows[j].
+FASTGEN_INLINE void transpose(const F32 (&rows)[kLanes], F32* columns) {
+  for (int index = 0; index < kLanes; ++index) columns[index] = rows[index];
+#pragma GCC unroll 4
+  for (int bit = 1; bit < kLanes; bit *= 2) {
+#pragma GCC unroll 16
+    for (int index = 0; index < kLanes; ++index) {
+      if (index & bit) continue;
+      const F32 a = columns[index], b = columns[index + bit];
+      const auto even = [=](auto lane) { return (lane & ~bit) + (lane & bit) / bit * kLanes; };
+      columns[index] = shuffle(a, b, even);
+      columns[index + bit] = shuffle(a, b, [=](auto lane) { return even(lane) + bit; });
+    }
+  }
 }
 
 // Folds the lanes in a fixed order.

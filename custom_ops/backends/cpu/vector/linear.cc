@@ -36,18 +36,21 @@ FASTGEN_INLINE Pair in_column_order(Pair sums, const BFloat16*) {
   return {zip(0), zip(kLanes / 2)};
 }
 
-template <int kRows, int kPairs, class W>
-__attribute__((noinline)) void multiply_tile(const Linear& op, int64_t row, int64_t column,
-                                             Prefetcher ahead) {
-  const int64_t depth = op.x.dim(1), offset = column % kPanel;
-  const float* const x = op.x.row(row);
-  const W* weights = op.weight.row_as<W>(column / kPanel) + (depth ? offset : 0);
-  Pair sums[kRows][kPairs] = {};
-  for (int64_t k = 0; k < depth; ++k, weights += kPanel) {
-    ahead.fetch<sizeof(W) * kPairs * kPairColumns>((k * kPanel + offset) * sizeof(W));
-#pragma GCC unroll 4
-    for (int pair = 0; pair < kPairs; ++pair) {
-      const Pair columns = load_columns(weights + pair * kPairColumns);
+template <class W, class Shape>
+__attribute__((noinline)) void multiply_tile(const Linear& op, const Shape& given) {
+  Shape tile = given;
+  tile.fetch_outputs(op);
+  constexpr int kRows = Shape::kRows, kStreams = Shape::kStreams, kPairs = Shape::kVectors / 2;
+  const int64_t depth = op.x.dim(1), gap = tile.panel_gap * depth * kPanel;
+  const float* const x = op.x.row(tile.row);
+  const W* const weights =
+      op.weight.row_as<W>(tile.column / kPanel) + (depth ? tile.column % kPanel : 0);
+  Pair sums[kRows][kStreams * kPairs] = {};
+  const auto add_products = [&](int64_t k) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int pair = 0; pair < kStreams * kPairs; ++pair) {
+      const Pair columns =
+          load_columns(weights + pair / kPairs * gap + k * kPanel + pair % kPairs * kPairColumns);
 #pragma GCC unroll 16
       for (int r = 0; r < kRows; ++r) {
         const F32 input = splat(x[r * depth + k]);
@@ -55,14 +58,25 @@ __attribute__((noinline)) void multiply_tile(const Linear& op, int64_t row, int6
         sums[r][pair].second = multiply_add(input, columns.second, sums[r][pair].second);
       }
     }
+  };
+  for (int64_t k = 0; k + 1 < depth; k += 2) {
+#pragma GCC unroll 4
+    for (int stream = 0; stream < kStreams; ++stream) {
+      tile.template fetch<2 * sizeof(W) * kPairs * kPairColumns>(weights + stream * gap +
+                                                                 k * kPanel);
+    }
+    add_products(k);
+    add_products(k + 1);
   }
+  if (depth % 2) add_products(depth - 1);
 #pragma GCC unroll 16
   for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
-    for (int pair = 0; pair < kPairs; ++pair) {
+#pragma GCC unroll 8
+    for (int pair = 0; pair < kStreams * kPairs; ++pair) {
       const Pair ordered = in_column_order(sums[r][pair], weights);
-      write_outputs(op, row + r, column + pair * kPairColumns, ordered.first);
-      write_outputs(op, row + r, column + pair * kPairColumns + kLanes, ordered.second);
+      const int64_t column = tile.column_of(pair / kPairs) + pair % kPairs * kPairColumns;
+      write_outputs(op, tile.row + r, column, ordered.first);
+      write_outputs(op, tile.row + r, column + kLanes, ordered.second);
     }
   }
 }
@@ -71,14 +85,8 @@ __attribute__((noinline)) void multiply_tile(const Linear& op, int64_t row, int6
 
 void run(const Linear& op) {
   with_float_type(op.weight.dtype, [&](auto type) {
-    for_each_tile<kTileRows>(op, [&](auto rows, int64_t row, int64_t panel, Prefetcher ahead) {
-      // Few rows leave registers for a wider tile, whose extra chains hide the latency.
-      constexpr int kRows = decltype(rows)::kValue;
-      constexpr int kPairs = smaller(kPanel / kPairColumns, kRows == 1 ? 4 : kRows == 2 ? 2 : 1);
-      for (int column = 0; column < kPanel; column += kPairs * kPairColumns) {
-        multiply_tile<kRows, kPairs, decltype(type)>(op, row, panel * kPanel + column, ahead);
-      }
-    });
+    for_each_tile<kTileRows>(op,
+                             [&](const auto& tile) { multiply_tile<decltype(type)>(op, tile); });
   });
 }
 

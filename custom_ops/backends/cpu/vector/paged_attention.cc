@@ -82,7 +82,10 @@ class HeadAttention {
   }
 
   void run() {
-    for (int64_t first = 0; first < query_count_; first += kQueries) attend(first);
+    for (int64_t first = 0; first < query_count_; first += kQueries) {
+      const bool is_warm = first > 0 && query_count_ - first >= kQueries;
+      is_warm ? attend<false>(first) : attend<true>(first);
+    }
   }
 
  private:
@@ -91,10 +94,11 @@ class HeadAttention {
     int64_t begin, end;
   };
 
-  template <int kCount = kQueries>
+  // Only the first queries need kPrefetch: they leave the keys and values in the cache.
+  template <bool kPrefetch, int kCount = kQueries>
   void attend(int64_t first) {
-    if constexpr (kCount > 1) {
-      if (query_count_ - first < kCount) return attend<kCount - 1>(first);
+    if constexpr (kPrefetch && kCount > 1) {
+      if (query_count_ - first < kCount) return attend<kPrefetch, kCount - 1>(first);
     }
     Keys keys[kCount];
     for (int q = 0; q < kCount; ++q) {
@@ -104,17 +108,18 @@ class HeadAttention {
               size_);
       __builtin_memset(sums_ + q * kWidth, 0, round_up(size_, kLanes) * sizeof(float));
     }
-    score<kCount>({keys[0].begin, keys[kCount - 1].end});
+    score<kPrefetch, kCount>({keys[0].begin, keys[kCount - 1].end});
     float totals[kCount];
     for (int q = 0; q < kCount; ++q) totals[q] = softmax(scores_ + q * stride_, keys[q]);
 
     // Queries share the keys that all of them see. None touches another key, which may hold a NaN.
     const int64_t begin = keys[kCount - 1].begin;
     const Keys shared{begin, larger(begin, keys[0].end)};
-    for (int q = 0; q < kCount; ++q) add_values<1>(q, {keys[q].begin, smaller(begin, keys[q].end)});
-    add_values<kCount>(0, shared);
+    for (int q = 0; q < kCount; ++q)
+      add_values<false, 1>(q, {keys[q].begin, smaller(begin, keys[q].end)});
+    add_values<kPrefetch, kCount>(0, shared);
     for (int q = 0; q < kCount; ++q) {
-      add_values<1>(q, {shared.end, keys[q].end});
+      add_values<false, 1>(q, {shared.end, keys[q].end});
       float* const sum = sums_ + q * kWidth;
       for (int64_t index = 0; index < size_; ++index) sum[index] /= totals[q];
       convert(DType::kFloat32, sum, op_.out.dtype, head_in(op_.out, first + q), 1, size_);
@@ -156,7 +161,7 @@ class HeadAttention {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
   }
 
-  template <int kCount>
+  template <bool kPrefetch, int kCount>
   void score(Keys keys) {
     const int64_t step = block_size_ % kLanes == 0 ? block_size_ : kLanes;
     for (int64_t start = keys.begin / kLanes * kLanes; start < keys.end; start += kKeysPerTile) {
@@ -174,7 +179,7 @@ class HeadAttention {
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) {
           const F32 key = load(vectors[v] + d * step);
-          prefetch(upcoming[v], d * kLanes);
+          if (kPrefetch) prefetch(upcoming[v], d * kLanes);
 #pragma GCC unroll 8
           for (int q = 0; q < kCount; ++q) {
             sums[q][v] = multiply_add(splat(queries_[q * kWidth + d]), key, sums[q][v]);
@@ -210,15 +215,17 @@ class HeadAttention {
     return reduce_sum(total);
   }
 
-  template <int kCount>
+  template <bool kPrefetch, int kCount>
   void add_values(int query, Keys keys) {
     if (keys.begin >= keys.end) return;
     int64_t d = 0;
-    for (; d + kKeysPerTile <= size_; d += kKeysPerTile) add_tile<kCount, kVectors>(query, keys, d);
-    for (; d < size_; d += kLanes) add_tile<kCount, 1>(query, keys, d);
+    for (; d + kKeysPerTile <= size_; d += kKeysPerTile) {
+      add_tile<kPrefetch, kCount, kVectors>(query, keys, d);
+    }
+    for (; d < size_; d += kLanes) add_tile<kPrefetch, kCount, 1>(query, keys, d);
   }
 
-  template <int kCount, int kColumns>
+  template <bool kPrefetch, int kCount, int kColumns>
   void add_tile(int query, Keys keys, int64_t d) {
     float* const memory = sums_ + query * kWidth + d;
     const float* const weights = scores_ + query * stride_;
@@ -234,7 +241,9 @@ class HeadAttention {
       for (const int64_t stop = smaller(keys.end, (block + 1) * block_size_); key < stop; ++key) {
 #pragma GCC unroll 4
         for (int v = 0; v < kColumns; ++v) {
-          prefetch(upcoming, (key - block * block_size_) * size_ + d + v * kLanes);
+          if (kPrefetch && v * kLanes * sizeof(C) % 64 == 0) {
+            prefetch(upcoming, (key - block * block_size_) * size_ + d + v * kLanes);
+          }
           const F32 value =
               kColumns > 1 ? load(values + v * kLanes) : load_up_to(values, size_ - d);
 #pragma GCC unroll 8

@@ -1,32 +1,20 @@
-// Each lane is one output feature and nothing is fused, so every instruction set agrees.
-#include "backends/cpu/simd/vec.h"
+// Each lane is one output feature.
 #include "backends/cpu/thread_pool.h"
 #include "backends/cpu/vector/kernels.h"
+#include "backends/cpu/vector/quantized_groups.h"
 
 namespace fastgen::cpu::FASTGEN_ISA {
 namespace {
-
-using Group = F32[kGroup];
-
-FASTGEN_INLINE F32 magnitude(F32 x) { return F32(U32(x) & 0x7fffffffu); }
 
 FASTGEN_INLINE F32 rounded_to_bfloat16(F32 x) {
   return F32((U32(x) + 0x7fffu + (U32(x) >> 16 & 1)) & 0xffff0000u);
 }
 
-// The weight of the largest magnitude; NaN if any is not finite.
+// The weight of the largest magnitude, with its sign.
 F32 peak_of(const Group& weights) {
-  F32 peak{}, poison{};
-  for (const F32 weight : weights) {
-    peak = magnitude(weight) > magnitude(peak) ? weight : peak;
-    poison += weight * 0.0f;
-  }
-  return peak + poison;
-}
-
-// 0 for a scale that is 0, NaN or too small to invert.
-FASTGEN_INLINE F32 inverse_of(F32 scale) {
-  return magnitude(scale) > 1e-35f ? 1.0f / scale : F32{};
+  F32 peak{};
+  for (const F32 weight : weights) peak = magnitude(weight) > magnitude(peak) ? weight : peak;
+  return peak;
 }
 
 struct Nibble {
@@ -46,9 +34,9 @@ FASTGEN_INLINE Nibble nearest_nibble(F32 x) {
 }
 
 // Tries levels with the peak at and around the outermost one, each with its least-squares scale.
-F32 nibble_scale(const Group& weights, F32 peak) {
+F32 nibble_scale(const Group& weights) {
   constexpr float kStretches[] = {1.0f, 0.92f, 1.08f};
-  const F32 unit = inverse_of(peak);  // relative weights cannot overflow when squared
+  const F32 peak = peak_of(weights), unit = inverse_of(peak);
   F32 best_scale{}, best_gain{};
   for (const float stretch : kStretches) {
     F32 product{}, square{};
@@ -64,19 +52,21 @@ F32 nibble_scale(const Group& weights, F32 peak) {
   return best_scale * peak;
 }
 
-void write_group(const Group& weights, int64_t bits, uint8_t* record, int64_t column) {
-  const F32 peak = peak_of(weights);
-  // 126.5 leaves room for the rounding of the scale.
+void write_group(Group& weights, int64_t bits, uint8_t* record, int64_t column) {
+  F32 unit = make_relative(weights);
+  if (bits == 8) {
+    hadamard(weights);
+    unit /= float{kGroup};
+  }
   const F32 scale =
-      rounded_to_bfloat16(bits == 8 ? magnitude(peak) / 126.5f : nibble_scale(weights, peak));
-  const I32 finite = peak == peak;
+      rounded_to_bfloat16((bits == 8 ? least_spacing(weights) : nibble_scale(weights)) * unit);
+  const I32 finite = unit == unit;
   store(reinterpret_cast<BFloat16*>(record) + column, finite ? scale : splat(rules::quiet_nan()));
-  const F32 inverse = inverse_of(scale);
+  const F32 inverse = finite ? unit * inverse_of(scale) : F32{};
   U32 steps[kGroup / 4] = {};
   for (int input = 0; input < kGroup; ++input) {
-    const F32 x = finite ? weights[input] * inverse : F32{};
-    const U32 code =
-        bits == 8 ? U32(x + rules::kRoundingShift) & 0xff : U32(nearest_nibble(x).index);
+    const F32 x = weights[input] * inverse;
+    const U32 code = U32(bits == 8 ? nearest_level(x) + kLevelOffset : nearest_nibble(x).index);
     steps[input / 4] |= code << 8 * (input % 4);
   }
   for (int step = 0; step < bits; ++step) {

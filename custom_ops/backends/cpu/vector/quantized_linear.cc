@@ -2,6 +2,7 @@
 #include "backends/cpu/simd/byte_dot.h"
 #include "backends/cpu/vector/kernels.h"
 #include "backends/cpu/vector/linear_tiles.h"
+#include "backends/cpu/vector/quantized_groups.h"
 
 #if defined(__AVX512F__)
 namespace fastgen::cpu::avx2 {
@@ -12,104 +13,123 @@ void run(const QuantizedLinear& op);
 namespace fastgen::cpu::FASTGEN_ISA {
 namespace {
 
-constexpr int kTileRows = kLanes == 16 ? 6 : kLanes == 8 ? 5 : 4;
+constexpr int kTileRows = kLanes == 4 ? 4 : 6;
 
 struct InputGroup {
   int32_t levels[kGroup / 4];  // four bytes each
   float scale;
-  int32_t correction;  // cancels ByteDot::kExcess
+  int32_t start;  // for ByteDot
 };
 
-void quantize_group(const float* x, int64_t count, InputGroup& group) {
-  F32 values[kGroup / kLanes] = {};
-  I32 magnitudes{};  // as bits, among which a NaN is the largest
-  for (int start = 0; start < kGroup; start += kLanes) {
-    if (start < count) values[start / kLanes] = load_up_to(x + start, count - start);
-    const I32 bits = I32(values[start / kLanes]) & 0x7fffffff;
-    magnitudes = bits > magnitudes ? bits : magnitudes;
+// Rounds up to kLanes groups, from number `first` on, counting along the rows.
+void quantize_inputs(const QuantizedLinear& op, int64_t first, InputGroup* inputs) {
+  const int64_t depth = op.x.dim(1), groups = op.weight.dim(1);
+  const int64_t lanes = smaller(kLanes, op.x.dim(0) * groups - first);
+  F32 blocks[kGroup / kLanes][kLanes];
+  for (int64_t lane = 0, row = first / groups, g = first % groups; lane < kLanes; ++lane) {
+    for (int block = 0; block < kGroup / kLanes; ++block) {
+      const int64_t k = g * kGroup + block * kLanes;
+      blocks[block][lane] =
+          lane < lanes && k < depth ? load_up_to(op.x.row(row) + k, depth - k) : F32{};
+    }
+    if (++g == groups) g = 0, ++row;
   }
-  const float largest =
-      reduce(F32(magnitudes), [](F32 a, F32 b) { return I32(a) > I32(b) ? a : b; });
-  // Below the bound, 127 / largest could overflow; such a group counts as zeros.
-  const bool usable = rules::is_finite(largest) && largest > 1e-30f;
-  const float inverse = usable ? 127 / largest : 0;
-  F32 sum{};
-  for (int start = 0; start < kGroup; start += kLanes) {
-    const F32 scaled = usable ? values[start / kLanes] * inverse : F32{};
-    const F32 levels = scaled + rules::kRoundingShift - rules::kRoundingShift;
-    store_bits(group.levels + start / 4,
-               __builtin_convertvector(__builtin_convertvector(levels, I32), NarrowI8));
-    sum += levels;
+  Group values;
+  for (int block = 0; block < kGroup / kLanes; ++block) {
+    transpose(blocks[block], values + block * kLanes);
   }
-  group.scale = rules::is_finite(largest) ? largest / 127 : rules::quiet_nan();
-  group.correction = -ByteDot::kExcess * static_cast<int32_t>(reduce_sum(sum));
+  const F32 unit = make_relative(values);
+  if (op.weight.dim(2) == record_bytes(8)) hadamard(values);
+  F32 pairs{};
+  for (int k = 0; k < kGroup; k += 2) pairs = max(magnitude(values[k] + values[k + 1]), pairs);
+  const F32 spacing = max(least_spacing(values), pairs / kLargestLevel);
+  const F32 inverse = inverse_of(spacing), scales = spacing * unit;
+  U32 steps[kGroup / 4] = {};
+  I32 sums[2] = {};
+#pragma GCC unroll 32
+  for (int k = 0; k < kGroup; ++k) {
+    const I32 level = nearest_level(values[k] * inverse);
+    steps[k / 4] |= (U32(level) & 0xff) << 8 * (k % 4);
+    sums[k / 2 % 2] += level;
+  }
+  const I32 starts = ByteDot::start_for(sums[0], sums[1]);
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    InputGroup& input = inputs[first + lane];
+    for (int step = 0; step < kGroup / 4; ++step) input.levels[step] = steps[step][lane];
+    input.scale = scales[lane];
+    input.start = starts[lane];
+  }
 }
 
 template <int kBits>
-FASTGEN_INLINE ByteWeights load_step(const uint8_t* steps, int step) {
-  if constexpr (kBits == 8) return ByteWeights(load_bits<I8>(steps + step * kStepBytes));
+FASTGEN_INLINE I8 load_step(const uint8_t* steps, int step) {
+  if constexpr (kBits == 8) return load_bits<I8>(steps + step * kStepBytes);
   const U32 bytes = load_bits<U32>(steps + step % 4 * kStepBytes);
-  return ByteWeights(look_up(kNibbleLevels, I8((step < 4 ? bytes : bytes >> 4) & 0x0f0f0f0fu)));
+  return look_up_offset(kNibbleLevels, I8((step < 4 ? bytes : bytes >> 4) & 0x0f0f0f0fu));
 }
 
-template <int kRows, int kVectors, int kBits>
+template <int kBits, class Shape>
 __attribute__((noinline)) void multiply_tile(const QuantizedLinear& op, const InputGroup* inputs,
-                                             int64_t row, int64_t column, Prefetcher ahead) {
-  const int64_t groups = op.weight.dim(1), offset = column % kPanel;
-  const uint8_t* record = op.weight.row_as<uint8_t>(column / kPanel);
-  inputs += row * groups;
-  F32 sums[kRows][kVectors] = {};
-  for (int64_t g = 0; g < groups; ++g, ++inputs, record += record_bytes(kBits)) {
-    const uint8_t* const steps = record + kScaleBytes + 4 * offset;
-    ByteDot dots[kRows][kVectors];
-    for (int r = 0; r < kRows; ++r) {
-      for (int v = 0; v < kVectors; ++v) dots[r][v].begin(inputs[r * groups].correction);
-    }
-    const int64_t start = g * record_bytes(kBits);
-    ahead.fetch<kScaleBytes>(start);
-#pragma GCC unroll 8
-    for (int step = 0; step < kGroup / 4; ++step) {
-      if (step < kBits) {
-        ahead.fetch<4 * kLanes * kVectors>(start + (steps - record) + step * kStepBytes);
+                                             const Shape& given) {
+  Shape tile = given;
+  tile.fetch_outputs(op);
+  constexpr int kRows = Shape::kRows, kStreams = Shape::kStreams, kVectors = Shape::kVectors;
+  const int64_t groups = op.weight.dim(1), offset = tile.column % kPanel;
+  const int64_t gap = tile.panel_gap * groups * record_bytes(kBits);
+  const uint8_t* records = op.weight.row_as<uint8_t>(tile.column / kPanel);
+  inputs += tile.row * groups;
+  F32 sums[kStreams][kRows][kVectors] = {};
+  for (int64_t g = 0; g < groups; ++g, ++inputs, records += record_bytes(kBits)) {
+    ByteDot dots[kStreams][kRows][kVectors];
+#pragma GCC unroll 4
+    for (int stream = 0; stream < kStreams; ++stream) {
+      tile.template fetch<kScaleBytes>(records + stream * gap);
+      for (int r = 0; r < kRows; ++r) {
+        for (ByteDot& dot : dots[stream][r]) dot.begin(inputs[r * groups].start);
       }
+    }
+#pragma GCC unroll 32
+    for (int turn = 0; turn < kGroup / 4 * kStreams; ++turn) {
+      const int step = turn / kStreams, stream = turn % kStreams;
+      const uint8_t* const steps = records + stream * gap + kScaleBytes + 4 * offset;
+      if (step < kBits) tile.template fetch<4 * kLanes * kVectors>(steps + step * kStepBytes);
+      I8 weights[kVectors];
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
-        const ByteWeights weights = load_step<kBits>(steps + 4 * kLanes * v, step);
+        weights[v] = load_step<kBits>(steps + 4 * kLanes * v, step);
+      }
 #pragma GCC unroll 8
-        for (int r = 0; r < kRows; ++r) {
-          dots[r][v].add(weights, inputs[r * groups].levels[step]);
+      for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) {
+          dots[stream][r][v].add(weights[v], inputs[r * groups].levels[step]);
         }
       }
     }
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      const F32 scales = load(reinterpret_cast<const BFloat16*>(record) + offset + v * kLanes);
+#pragma GCC unroll 16
+    for (int index = 0; index < kStreams * kVectors; ++index) {
+      const int stream = index / kVectors, v = index % kVectors;
+      const F32 scales =
+          load(reinterpret_cast<const BFloat16*>(records + stream * gap) + offset + v * kLanes);
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
-        const I32 dot = dots[r][v].total(inputs[r * groups].correction);
-        sums[r][v] = multiply_add(__builtin_convertvector(dot, F32),
-                                  scales * inputs[r * groups].scale, sums[r][v]);
+        const F32 dot = __builtin_convertvector(dots[stream][r][v].total(), F32);
+        F32& sum = sums[stream][r][v];
+        sum = multiply_add(dot, scales * inputs[r * groups].scale, sum);
       }
     }
   }
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) write_outputs(op, row + r, column + v * kLanes, sums[r][v]);
+#pragma GCC unroll 16
+  for (int index = 0; index < kStreams * kRows * kVectors; ++index) {
+    const int stream = index / (kRows * kVectors), r = index / kVectors % kRows,
+              v = index % kVectors;
+    write_outputs(op, tile.row + r, tile.column_of(stream) + v * kLanes, sums[stream][r][v]);
   }
 }
 
 template <int kBits>
 void multiply(const QuantizedLinear& op, const InputGroup* inputs) {
-  for_each_tile<kTileRows>(op, [&](auto rows, int64_t row, int64_t panel, Prefetcher ahead) {
-    constexpr int kRows = decltype(rows)::kValue, kVectors = kLanes != 8  ? 2
-                                                             : kRows == 1 ? 4
-                                                             : kRows == 2 ? 2
-                                                                          : 1;
-    for (int column = 0; column < kPanel; column += kVectors * kLanes) {
-      multiply_tile<kRows, kVectors, kBits>(op, inputs, row, panel * kPanel + column, ahead);
-    }
-  });
+  for_each_tile<kTileRows>(op, [&](const auto& tile) { multiply_tile<kBits>(op, inputs, tile); });
 }
 
 }  // namespace
@@ -118,15 +138,10 @@ void run(const QuantizedLinear& op) {
 #if defined(__AVX512F__)
   if (!ByteDot::available()) return avx2::run(op);
 #endif
-  const int64_t rows = op.x.dim(0), depth = op.x.dim(1), groups = op.weight.dim(1);
-  InputGroup* const inputs =
-      Scratch(rows * groups * sizeof(InputGroup)).take<InputGroup>(rows * groups);
-  parallel_for(rows, 2 * depth, [&](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      for (int64_t g = 0; g < groups; ++g) {
-        quantize_group(op.x.row(row) + g * kGroup, depth - g * kGroup, inputs[row * groups + g]);
-      }
-    }
+  const int64_t groups = op.x.dim(0) * op.weight.dim(1);
+  InputGroup* const inputs = Scratch(groups * sizeof(InputGroup)).take<InputGroup>(groups);
+  parallel_for(divide_up(groups, kLanes), 4 * kGroup * kLanes, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) quantize_inputs(op, index * kLanes, inputs);
   });
   op.weight.dim(2) == record_bytes(8) ? multiply<8>(op, inputs) : multiply<4>(op, inputs);
 }

@@ -41,9 +41,13 @@ class Runner:
     ) -> Tensor:
         """The hidden states of the tokens at those places, valid until the next call."""
         count = len(slots)
-        if virtual or not self._records or count > _MAX_RECORDED_TOKENS:
+        if virtual or not self._records:
             slot_tensor, position_tensor = self._transfer.upload_ids(slots, positions)
             return self._forward(slot_tensor, position_tensor, virtual, max(positions))
+        if count > _MAX_RECORDED_TOKENS:
+            # Never replayed, but its layers share buffers. Fresh ones would each fault in again.
+            slot_tensor, position_tensor = self._transfer.upload_ids(slots, positions)
+            return Recording(lambda: self._forward(slot_tensor, position_tensor, None)).result
         if count in self._recordings:
             self._recordings.move_to_end(count)
             recording, rows = self._recordings[count]

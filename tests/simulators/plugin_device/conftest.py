@@ -49,6 +49,6 @@ def on_device(tmp_path_factory):
     }
     sizes = FULL if os.environ.get("FASTGEN_TEST_TIER") == "full" else QUICK
     command = [sys.executable, HERE / "scenarios.py", *sizes]
-    process = subprocess.run(command, env=environment, capture_output=True, text=True)
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=1200)
     assert process.returncode == 0, process.stderr[-4000:]
     return DeviceRun(process)

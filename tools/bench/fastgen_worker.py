@@ -43,8 +43,10 @@ class Model:
     def prefill(self, seed: int) -> float:
         prompts = workloads.prompts(1, workloads.PREFILL_TOKENS, seed)
         start = time.perf_counter()
-        self._llm.generate(prompts, fastgen.SamplingParams(max_tokens=1, temperature=0))
-        return workloads.PREFILL_TOKENS / (time.perf_counter() - start)
+        (result,) = self._llm.generate(prompts, fastgen.SamplingParams(max_tokens=1, temperature=0))
+        seconds = time.perf_counter() - start
+        assert result.cached_tokens == 0, "the prefix cache did some of the work"
+        return workloads.PREFILL_TOKENS / seconds
 
     def save_logits(self, ids: list[int], path: str) -> None:
         params = fastgen.SamplingParams(max_tokens=0, return_prompt_logits=True)

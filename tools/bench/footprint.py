@@ -47,6 +47,12 @@ def command_line(setup: Setup) -> list[Row]:
         ),
     }
     return [
-        Row(label, interleave(label, {OURS: ours, _LIMIT: limit}, 3, False), False, (_LIMIT,), 1)
+        Row(
+            label,
+            interleave(label, {OURS: ours, _LIMIT: limit}, setup.rounds, False),
+            False,
+            (_LIMIT,),
+            1,
+        )
         for label, (ours, limit) in plan.items()
     ]

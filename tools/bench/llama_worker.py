@@ -30,7 +30,7 @@ class Model:
         self._threads = threads
         self._batch = llama.llama_batch_init(_MAX_BATCH, 0, 1)
         self._contexts: dict[tuple[int, int], Any] = {}
-        self._flash: dict[object, int] = {}
+        self._trials: dict[object, list[tuple[float, int]]] = {}
         self._cached: dict[tuple[int, int], list[list[int]]] = {}
 
     def decode(self, sequences: int, context: int, seed: int) -> float:
@@ -56,11 +56,12 @@ class Model:
         return int(llama.llama_model_size(self._model))
 
     def _best(self, workload: object, speed: Callable[[int], float]) -> float:
-        """A workload's first round tries both attention kernels, and later ones keep the faster."""
-        if workload in self._flash:
-            return speed(self._flash[workload])
-        fastest, self._flash[workload] = max((speed(flash), flash) for flash in (0, 1))
-        return fastest
+        """A workload's first two rounds try both attention kernels; later ones keep the faster."""
+        trials = self._trials.setdefault(workload, [])
+        if len(trials) == 4:
+            return speed(max(trials)[1])
+        trials += [(speed(flash), flash) for flash in (0, 1)]
+        return max(trials[-2:])[0]
 
     def _decode(self, prompts: list[list[int]], flash: int) -> float:
         tokens, context = self._start(prompts, flash), self._context(len(prompts), flash)

@@ -73,6 +73,8 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, default=ROOT / "build/bench", help="converted models")
     parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
     args = parser.parse_args()
+    if args.write and set(args.only) != set(SECTIONS):
+        parser.error("--write records one whole run, so it cannot go with --only")
     args.cache.mkdir(parents=True, exist_ok=True)
     download = partial(
         snapshot_download, allow_patterns=["*.json", "model.safetensors"], ignore_patterns=["*/*"]
@@ -86,7 +88,7 @@ def main() -> None:
     publish("machine", describe_machine(setup, limits), args.write)
     for name in args.only:
         heading, measure = SECTIONS[name]
-        rows = measure(setup, limits) if heading == "Tokens/s" else measure(setup)
+        rows = measure(setup) if name in ("quality", "footprint") else measure(setup, limits)
         publish(name, table(heading, rows), args.write)
         if name == "generation" and args.write:
             draw_chart(rows)

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+import workloads
 from generation import LLAMA, TRANSFORMERS, start_model
 from measure import OURS, Row, Setup, interleave
 from quality import passages
@@ -12,6 +13,7 @@ from workers import Worker
 
 _PADDLE = "stock Paddle"
 _ALL_PEERS = (LLAMA, TRANSFORMERS, _PADDLE)
+_REAL_VOCAB = 49_152
 
 
 def start_samplers(setup: Setup, stack: ExitStack) -> dict[str, Worker]:
@@ -36,7 +38,13 @@ def _case(kind: str, top_k: int, rows: int = 1, dtype: str = "float32") -> dict[
     return {"kind": kind, "top_k": top_k, "rows": rows, "dtype": dtype, "penalties": True}
 
 
-def sampler(setup: Setup) -> list[Row]:
+def _reading_time(case: dict[str, Any], limits: tuple[float, float]) -> float:
+    """Microseconds to read one row of logits from memory."""
+    width = _REAL_VOCAB if case["kind"].endswith(".npy") else workloads.VOCAB
+    return width * (4 if case["dtype"] == "float32" else 2) / limits[0] / 1e3
+
+
+def sampler(setup: Setup, limits: tuple[float, float]) -> list[Row]:
     real = str(setup.cache / "logits.npy")
     with start_model(setup, OURS, setup.small) as model:
         model.call("save_logits", ids=passages(setup)[0], path=real)
@@ -48,7 +56,7 @@ def sampler(setup: Setup) -> list[Row]:
     ]
     for name, top_k in (("top-k 50", 50), ("top-p alone", 0)):
         plan += [
-            (f"{name}, SmolLM2's 49,152 logits", _case(real, top_k), None, LLAMA),
+            (f"{name}, SmolLM2's {_REAL_VOCAB:,} logits", _case(real, top_k), None, LLAMA),
             *(
                 (f"{name}, σ 4, {d}", _case("sigma 4", top_k, dtype=d), None, LLAMA)
                 for d in ("float16", "bfloat16")
@@ -62,23 +70,24 @@ def sampler(setup: Setup) -> list[Row]:
     with ExitStack() as stack:
         workers = start_samplers(setup, stack)
         for label, case, target, rival in plan:
-            # Sorting 256 rows takes the slow peers seconds, and tells no more than 32 do.
-            few = case["rows"] > 32 or case["dtype"] != "float32" or rival != LLAMA
-            engines = (OURS, rival) if few else (OURS, *_ALL_PEERS)
+            engines = (OURS, *_ALL_PEERS) if rival == LLAMA else (OURS, rival)
             turns = {e: partial(_per_row, workers[e], "sample", case) for e in engines}
-            rounds = setup.rounds if case["rows"] == 1 else min(setup.rounds, 3)
-            rows.append(
-                Row(label, interleave(label, turns, rounds, False), False, (rival,), target)
-            )
+            row = Row(label, interleave(label, turns, setup.rounds, False), False, (rival,), target)
+            row.notes["Of the bandwidth"] = f"{_reading_time(case, limits) / row.median(OURS):.0%}"
+            rows.append(row)
     return rows
 
 
-def own_bounds(setup: Setup) -> list[Row]:
+def own_bounds(setup: Setup, limits: tuple[float, float]) -> list[Row]:
     """fastgen's ops against yardsticks of their own."""
     with Worker(
         setup.python, "fastgen_worker.py", engine="Sampler", threads=setup.threads
     ) as worker:
         turn = partial(partial, _per_row, worker)
+
+        def alone_from_memory(case: dict[str, Any], seed: int) -> float:
+            return _per_row(worker, "sample", case, seed) + _reading_time(case, limits)
+
         plan = [
             (
                 f"`sample`, {name}, {kind}; yardstick: top-p alone, σ 1",
@@ -88,6 +97,16 @@ def own_bounds(setup: Setup) -> list[Row]:
             )
             for name, top_k in (("top-k 50", 50), ("top-p alone", 0))
             for kind in ("all equal", "sorted", "one spike")
+        ]
+        plan += [
+            (
+                f"`sample`, {name}, per row of {rows}; yardstick: one row plus its reading",
+                turn("sample", _case("sigma 4", top_k, rows)),
+                partial(alone_from_memory, _case("sigma 4", top_k)),
+                1,
+            )
+            for name, top_k in (("top-k 50", 50), ("top-p alone", 0))
+            for rows in (32, 256)
         ]
         plan += [
             (

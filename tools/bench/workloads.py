@@ -17,9 +17,9 @@ TEMPERATURE = 0.8
 
 
 def prompts(count: int, length: int, seed: int) -> list[list[int]]:
-    ids: list[list[int]] = (
-        np.random.default_rng(seed).integers(100, 40_000, (count, length)).tolist()
-    )
+    # With the shape in the seed, no workload finds another's prompts in a prefix cache.
+    rng = np.random.default_rng([seed, count, length])
+    ids: list[list[int]] = rng.integers(100, 40_000, (count, length)).tolist()
     return ids
 
 

@@ -105,10 +105,12 @@ $(VENV)/.group-%: $(VENV)/.base
 	$(BIN)/python $(INSTALL) --group $*
 	@touch $@
 
-# A Paddle that is already there, such as a GPU build, is kept.
+# A Paddle that is already there, such as a GPU build, is kept. Without the .pth file, a clone named
+# fastgen would hide the package from a Python that runs in the folder above.
 $(VENV)/.fastgen: $(VENV)/.base setup.py
 	paddle=$$($(BIN)/python tools/packaging/paddle_choice.py) && $(BIN)/python $(INSTALL) pip $$paddle
 	$(BIN)/python $(NATIVE_BUILD)
 	PYTHONWARNINGS='ignore:Editable installation' \
 	$(BIN)/python $(INSTALL) --no-build-isolation --no-deps --editable .
+	pwd >"$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/fastgen_checkout.pth"
 	@touch $@

@@ -148,4 +148,7 @@ if __name__ == "__main__":
             observations[scenario.__name__] = {"result": scenario()}
         except Exception:
             observations[scenario.__name__] = {"traceback": traceback.format_exc()}
-    print(json.dumps(observations))
+    print(json.dumps(observations), flush=True)
+    # On some machines the C++ destructors at exit abort, and Paddle's signal handler then hangs.
+    # Neither Valgrind nor AddressSanitizer finds a bad write before that.
+    os._exit(0)

@@ -70,7 +70,9 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     group.add("device", "cpu, gpu, gpu:1, xpu, ... (default: auto)", default="auto", metavar="NAME")
     group.add("threads", "CPU threads (default: the cores available)", type=count)
     group.add("dtype", "of activations and the cache (default: auto)", default="auto", metavar="T")
-    group.add("quantization", "of the weights (default: none)", metavar="KIND")
+    group.add(
+        "quantization", "of the weights, on the CPU (default: as stored)", choices=("int8", "int4")
+    )
     group.add("max_model_len", "the context in tokens (default: the model's)", type=count)
     group.add("draft_engine_dir", "speculate with this smaller model", metavar="NAME")
     group.add(

@@ -54,6 +54,7 @@ def test_model_flags_reach_the_llm():
     [
         ("--multimodal_input_file a.wav", "only text models are supported"),
         ("--max_output_len 0", "from 1 up"),
+        ("--quantization none", "invalid choice: 'none'"),
         ("--max_out 3", "unrecognized"),
         ("--temperature nan", "error: temperature must be"),
         ("--length_penalty 2", "applies to beam search only"),

@@ -85,7 +85,7 @@ class HuggingFaceVocabulary:
             if len(text) < _LONG_TEXT_CHARACTERS:
                 encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
             else:
-                (encoding,) = self._tokenizer.encode_batch_fast(
+                (encoding,) = self._tokenizer.encode_batch(
                     [text], add_special_tokens=add_special_tokens
                 )
             return list(encoding.ids)

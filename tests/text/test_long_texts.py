@@ -2,19 +2,19 @@ import sys
 import threading
 
 import pytest
-import tokenizers
 
+from fastgen.text import vocabularies
 from fastgen.text.tokenizer import load_tokenizer
 
 TEXT = "the thing, 你好 <|im_end|>\n" * 2000
 
 
 @pytest.mark.parametrize("special", [False, True])
-def test_a_long_text_has_the_ids_of_the_plain_call(tiny_llama, special):
-    plain = tokenizers.Tokenizer.from_file(f"{tiny_llama}/tokenizer.json")
-    plain.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
-    expected = plain.encode(TEXT, add_special_tokens=special).ids
-    assert load_tokenizer(plain).encode(TEXT, special) == expected
+def test_a_long_text_has_the_ids_of_the_plain_call(sentencepiece, special, monkeypatch):
+    ids = sentencepiece.encode(TEXT, special)
+    assert (ids[0] == 1) == special
+    monkeypatch.setattr(vocabularies, "_LONG_TEXT_CHARACTERS", len(TEXT) + 1)
+    assert ids == sentencepiece.encode(TEXT, special)
 
 
 def test_other_threads_run_while_a_long_text_is_encoded(tiny_llama):

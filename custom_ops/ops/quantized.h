@@ -32,21 +32,6 @@ inline constexpr int kLevelOffset = 128;
 inline constexpr int8_t kNibbleLevels[16] = {-45, -36, -29, -23, -17, -12, -8, -4,
                                              0,   4,   8,   12,  17,  23,  29, 36};
 
-// Multiplies a group by H, in place. The order of the sums is part of the format.
-template <class T>
-FASTGEN_INLINE void hadamard(T (&group)[kGroup]) {
-#pragma GCC unroll 5
-  for (int distance = 1; distance < kGroup; distance *= 2) {
-#pragma GCC unroll 32
-    for (int index = 0; index < kGroup; ++index) {
-      if (index & distance) continue;
-      const T first = group[index], second = group[index + distance];
-      group[index] = first + second;
-      group[index + distance] = first - second;
-    }
-  }
-}
-
 FASTGEN_INLINE constexpr int64_t record_bytes(int64_t bits) {
   return kScaleBytes + bits * kStepBytes;
 }

@@ -1,4 +1,5 @@
 #include "backends/cpu/element.h"
+#include "backends/cpu/hadamard.h"
 #include "backends/cpu/scalar/kernels.h"
 #include "backends/cpu/thread_pool.h"
 

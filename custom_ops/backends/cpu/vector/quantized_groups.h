@@ -2,6 +2,7 @@
 // Each lane is a group of its own and nothing is fused, so every instruction set agrees.
 #pragma once
 
+#include "backends/cpu/hadamard.h"
 #include "backends/cpu/simd/vec.h"
 #include "ops/quantized.h"
 

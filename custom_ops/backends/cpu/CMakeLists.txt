@@ -3,6 +3,11 @@ target_sources(fastgen PRIVATE ${portable_sources})
 
 # vector/ is compiled once per instruction set, each into a namespace of its own.
 file(GLOB vector_sources CONFIGURE_DEPENDS vector/*.cc)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # The sampler's long chains overflow a core's scheduler unless several are interleaved.
+  set_source_files_properties(vector/sample.cc PROPERTIES COMPILE_OPTIONS
+                              "-fschedule-insns;-fsched-pressure")
+endif()
 function(add_instruction_set name)
   add_library(fastgen_${name} OBJECT ${vector_sources})
   target_link_libraries(fastgen_${name} PRIVATE fastgen_options)

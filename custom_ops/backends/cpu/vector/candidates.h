@@ -30,7 +30,7 @@ class Candidates {
     whole_row_ = true;
     count = row.blocks() * RowLogits::kBlock;
     for (int64_t block = 0; block < row.blocks(); ++block) {
-      __builtin_memcpy(values + block * RowLogits::kBlock, row.block(block), 4 * RowLogits::kBlock);
+      RowLogits::copy_block(values + block * RowLogits::kBlock, row.block(block));
     }
   }
 
@@ -149,13 +149,25 @@ class Candidates {
   int64_t race(rules::NoiseKey key, float floor = 0) const {
     int64_t winner = -1;
     float best = 0;
-    for (int64_t start = 0; start < count; start += kLanes) {
-      const U32 ids = whole_row_ ? U32(lane_numbers()) + uint32_t(start) : load(ids_ + start);
+    const auto contenders = [&](int64_t start, U32 ids) __attribute__((always_inline)) -> uint64_t {
       const U32 bits = rules::noise_bits(key, ids);
       const F32 needed = __builtin_convertvector(I32(bits), F32) * (best * rules::kNoiseBound);
-      unsigned lanes = set_lanes(to_float(load(weights + start)) > needed);
+      return set_lanes(to_float(load(weights + start)) > needed);
+    };
+    // A whole row goes a block at a time, so that several hashes overlap.
+    for (int64_t start = 0; start < count; start += whole_row_ ? RowLogits::kBlock : kLanes) {
+      uint64_t lanes = 0;
+      if (whole_row_) {
+#pragma GCC unroll 16
+        for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
+          lanes |= contenders(start + offset, U32(lane_numbers()) + uint32_t(start + offset))
+                   << offset;
+        }
+      } else {
+        lanes = contenders(start, load(ids_ + start));
+      }
       for (; __builtin_expect(lanes != 0, 0); lanes &= lanes - 1) {
-        const int64_t index = start + __builtin_ctz(lanes);
+        const int64_t index = start + __builtin_ctzll(lanes);
         if (static_cast<float>(weights[index]) < floor) continue;
         const float score =
             rules::race_score(weights[index], rules::noise_bits(key, uint32_t(id(index))));

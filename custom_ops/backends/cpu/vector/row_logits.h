@@ -16,6 +16,13 @@ class RowLogits {
     return divide_up(vocab, kBlock) * (kBlock * 4 + 5) + kLanes * 4;
   }
 
+  // GCC expands a memcpy of this size in narrower moves.
+  FASTGEN_INLINE static void copy_block(float* target, const float* source) {
+#pragma GCC unroll 16
+    for (int offset = 0; offset < kBlock; offset += kLanes)
+      store(target + offset, load(source + offset));
+  }
+
   RowLogits(int64_t vocab, Scratch& scratch)
       : vocab_(vocab),
         blocks_(divide_up(vocab, kBlock)),
@@ -55,7 +62,7 @@ class RowLogits {
 
   float* edit_block(int64_t index) {
     float* const target = copy_ + index * kBlock;
-    if (states_[index] == kInPlace) __builtin_memcpy(target, block(index), kBlock * sizeof(float));
+    if (states_[index] == kInPlace) copy_block(target, block(index));
     states_[index] = kEdited;
     edited_ = true;
     return target;

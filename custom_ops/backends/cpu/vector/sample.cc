@@ -99,10 +99,16 @@ class RowSampler {
     WideSum total;
     for (int64_t block = 0; block < logits_.blocks(); ++block) {
       const float* const logits = logits_.block(block);
-      for (int offset = 0; offset < RowLogits::kBlock; offset += kLanes) {
-        const U32 weight = weights_of(load(logits + offset), top, scale);
-        if (weights) store(weights + block * RowLogits::kBlock + offset, weight);
-        total.add(weight);
+      U32 weighed[RowLogits::kBlock / kLanes];
+#pragma GCC unroll 16
+      for (int index = 0; index < RowLogits::kBlock / kLanes; ++index) {
+        weighed[index] = weights_of(load(logits + index * kLanes), top, scale);
+        total.add(weighed[index]);
+      }
+      if (!weights) continue;
+#pragma GCC unroll 16
+      for (int index = 0; index < RowLogits::kBlock / kLanes; ++index) {
+        store(weights + block * RowLogits::kBlock + index * kLanes, weighed[index]);
       }
     }
     return total.total();

@@ -70,15 +70,18 @@ class Model:
             return self.embedding.lookup(ids)
 
     def forward(self, hidden: Array, batch: Batch, cache: KVCache) -> Array:
-        """Runs the layers and stores keys and values. The result is before the final norm."""
+        """Runs the layers up to the last attention, and stores keys and values.
+
+        `logits` does the rest, since most rows of a prompt need none of it.
+        """
         with self.device.selected():
             if self.position_embedding:
                 hidden = self.position_embedding.lookup(batch.positions, residual=hidden)
-            for layer, layer_cache in zip(self.layers, cache.layers, strict=True):
+            for layer, layer_cache in zip(self.layers[:-1], cache.layers[:-1], strict=True):
                 hidden = layer(hidden, batch, layer_cache)
-        return hidden
+            return self.layers[-1].attention(hidden, batch, cache.layers[-1])
 
     def logits(self, hidden: Array) -> Array:
-        """[R, hidden_size] to [R, vocab_size]."""
+        """Rows of `forward`'s result, [R, hidden_size], to [R, vocab_size]."""
         with self.device.selected():
-            return self.head(self.final_norm(hidden))
+            return self.head(self.final_norm(self.layers[-1].feed_forward(hidden)))

@@ -18,9 +18,14 @@ void convert(DType from, const void* source, DType to, void* target, int64_t tar
              int64_t count) {
   with_float_type(from, [&](auto from_type) {
     with_float_type(to, [&](auto to_type) {
-      for (int64_t index = 0; index < count; ++index) {
-        static_cast<decltype(to_type)*>(target)[index * target_stride] = narrow<decltype(to_type)>(
-            widen(static_cast<const decltype(from_type)*>(source)[index]));
+      const auto* const in = static_cast<const decltype(from_type)*>(source);
+      auto* const out = static_cast<decltype(to_type)*>(target);
+      int64_t index = 0;
+      if (target_stride == 1) {
+        for (; index + kLanes <= count; index += kLanes) store(out + index, load(in + index));
+      }
+      for (; index < count; ++index) {
+        out[index * target_stride] = narrow<decltype(to_type)>(widen(in[index]));
       }
     });
   });

@@ -78,8 +78,9 @@ struct Tile {
   template <int kBytes>
   FASTGEN_INLINE void fetch(const void* reading) {
     if constexpr (kStreams == 1) return ahead.fetch<kBytes>();
+    constexpr int kAhead = kLanes == 16 ? 128 : 256;  // 512 is a tenth slower on Zen 4
     for (int line = 0; line < kBytes; line += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(reading) + line + 512));
+      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(reading) + line + kAhead));
     }
   }
 };

@@ -58,6 +58,8 @@ struct AdvanceSlots : OpBase {
     if (!slots.present()) dims["S"] = dims["B"];
   }
 
+  FASTGEN_INLINE int64_t slot_of(int64_t row) const { return slots.present() ? slots[row] : row; }
+
   // Advances the run that starts at `first`, if one does. Runs are independent of each other.
   FASTGEN_INLINE void advance_run(int64_t first) const {
     const int64_t slot = slot_of(first);
@@ -77,8 +79,6 @@ struct AdvanceSlots : OpBase {
   }
 
  private:
-  FASTGEN_INLINE int64_t slot_of(int64_t row) const { return slots.present() ? slots[row] : row; }
-
   // Returns whether the next row of the run counts.
   FASTGEN_INLINE bool append(int64_t slot, int64_t token, int64_t& appended) const {
     const int64_t length = history_len[slot], produced = output_len[slot];

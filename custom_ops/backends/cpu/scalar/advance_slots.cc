@@ -5,7 +5,7 @@ namespace {
 
 // Histories lie pages apart, where no hardware prefetcher follows.
 FASTGEN_INLINE void fetch_end_of_history(const AdvanceSlots& op, int64_t row) {
-  const int64_t slot = op.slots.present() ? op.slots[row] : row;
+  const int64_t slot = op.slot_of(row);
   if (slot < 0 || slot >= op.history.dim(0)) return;
   const int64_t length = op.history_len[slot];
   if (length >= 0 && length < op.history.dim(1)) __builtin_prefetch(op.history.row(slot) + length);

@@ -20,7 +20,7 @@ def get_padding_offset(
         input_ids=input_ids, cum_offsets=cum_offsets, token_num=_on_host(token_num), seq_len=seq_len
     )
     if rank_of(cum_offsets) == 2:
-        padding = padding[:, None]
+        padding = padding.reshape((padding.shape[0], 1))  # an XPU may lack unsqueeze
     return packed, padding, offsets, starts_q, starts_k
 
 
